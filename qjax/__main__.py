@@ -1,0 +1,3 @@
+from qjax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Agents: settings, and pure functions that act and learn."""

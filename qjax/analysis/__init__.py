@@ -1,0 +1,1 @@
+"""From finished runs to intervals, tables, figures, a report and playback."""

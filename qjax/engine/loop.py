@@ -1,0 +1,179 @@
+"""The training loop of one run, as pure functions.
+
+`act` and `absorb` are its two halves. `advance` drives them around a JAX environment, and
+`qjax.engine.hosted` drives them from Python around a Gymnasium one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from qjax.core import Agent, TimeStep, Transition
+from qjax.engine.evaluation import Score, empty_log, evaluate, record, reset_env, step_env
+from qjax.engine.state import Live, Log, Run, Stream, Tally, Task, stream
+from qjax.parts import random
+from qjax.parts.control import select, when
+from qjax.schedules import Clock
+from qjax.settings import MAX_COUNT
+
+ENDLESS = 2**31 - 1
+_EVALUATION_FUEL = 200
+
+
+class Trained(NamedTuple):
+    """The outcome of one run. Under `vmap`, every field gains a leading axis."""
+
+    params: Any
+    best_params: Any
+    summary: dict[str, jax.Array]  # scalars, named as in runs.csv
+    curves: dict[str, jax.Array]  # one entry for each evaluation, named as in curves.csv
+    state: Any = None  # the agent's whole last state; `train` alone fills it
+
+
+def _each_env(agent: Agent, function: Callable[..., Any], key: jax.Array, *inputs: Any) -> Any:
+    if agent.parallel_envs == 1:
+        return function(key, *inputs)
+    return jax.vmap(function)(random.split(key, agent.parallel_envs), *inputs)
+
+
+def _now(task: Task, live: Live) -> tuple[Agent, Clock]:
+    clock = task.budget.clock(live.step, live.tally.episodes)
+    return task.agent.at(clock), clock
+
+
+def begin(task: Task, seed: jax.Array, world: Any, obs: Any) -> Run:
+    """A run at step 0, facing `obs`."""
+    envs = task.agent.parallel_envs
+    state = task.agent.at(Clock()).init(stream(seed, Stream.INIT))
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+    live = Live(jnp.int32(0), state, world, obs, Tally.empty((envs,) if envs > 1 else ()))
+    return Run(seed, live, empty_log(task, live))
+
+
+def act(task: Task, seed: jax.Array, live: Live) -> jax.Array:
+    """The first half of a step: the agent's action in each environment."""
+    agent, _ = _now(task, live)
+    key = stream(seed, Stream.ACT, live.step)
+    action = _each_env(agent, lambda key, obs: agent.act(live.agent, key, obs), key, live.obs)
+    return jnp.asarray(action, jnp.int32)
+
+
+def absorb(
+    task: Task, seed: jax.Array, live: Live, action: jax.Array, seen: TimeStep, obs: Any
+) -> Live:
+    """The second half: learn from what was `seen`, then face `obs`, which follows any reset."""
+    agent, clock = _now(task, live)
+    transition = Transition(
+        live.obs, action, seen.reward, seen.obs, seen.terminated, seen.truncated
+    )
+    state = agent.observe(live.agent, stream(seed, Stream.OBSERVE, live.step), transition, clock)
+    tally = live.tally.add(seen.reward, transition.done)
+    return Live(live.step + agent.parallel_envs, state, live.world, obs, tally)
+
+
+def start(task: Task, seed: jax.Array) -> Run:
+    """A run at step 0 in a JAX environment."""
+    key = stream(seed, Stream.FIRST_RESET)
+    return begin(task, seed, *_each_env(task.agent, lambda key: reset_env(task.env, key), key))
+
+
+def step(task: Task, seed: jax.Array, live: Live) -> Live:
+    """One step of each of the run's environments, with the time limit and the reset."""
+    env = task.env
+
+    def move(key: jax.Array, world: Any, action: jax.Array, length: jax.Array) -> Any:
+        world, seen = step_env(env, key, world, action)
+        truncated = seen.truncated | (length + 1 == env.time_limit)
+        return world, seen._replace(obs=seen.obs.astype(live.obs.dtype), truncated=truncated)
+
+    def restart(key: jax.Array, world: Any, seen: TimeStep) -> Any:
+        done = seen.terminated | seen.truncated
+        return lax.cond(done, lambda: reset_env(env, key), lambda: (world, seen.obs))
+
+    action = act(task, seed, live)
+    key = stream(seed, Stream.STEP, live.step)
+    world, seen = _each_env(task.agent, move, key, live.world, action, live.tally.length)
+    world, obs = _each_env(task.agent, restart, stream(seed, Stream.RESET, live.step), world, seen)
+    return absorb(task, seed, live, action, seen, obs)._replace(world=world)
+
+
+def owes_steps(task: Task, live: Live, evaluations: jax.Array) -> jax.Array:
+    """Whether the run must train further before its next evaluation."""
+    short = task.budget.spent(live.step, live.tally.episodes) < task.budget.mark(evaluations)
+    if task.budget.unit == "steps":
+        return short
+    # A budget in episodes would never end if one episode did not.
+    patience = min(max(1_000_000, 1000 * task.agent.spec.num_states), MAX_COUNT)
+    return short & (jnp.min(live.tally.length) < patience) & (live.step < MAX_COUNT)
+
+
+def advance(task: Task, run: Run, fuel: Any, fuse: Callable[[Any], Any] = lambda loop: loop) -> Run:
+    """Train and evaluate until the budget ends or about `fuel` loop steps are spent.
+
+    Where it pauses changes no result. `fuse` wraps the loop between evaluations.
+    """
+    budget = task.budget
+
+    def train(task: Task, seed: jax.Array, evaluations: jax.Array, carry: Any) -> Any:
+        return lax.while_loop(
+            lambda carry: owes_steps(task, carry[0], evaluations) & (carry[1] > 0),
+            lambda carry: (step(task, seed, carry[0]), carry[1] - 1),
+            carry,
+        )
+
+    def stretch(carry: tuple[Live, Log, jax.Array]) -> tuple[Live, Log, jax.Array]:
+        live, log, fuel = carry
+        live, fuel = fuse(train)(task, run.seed, log.evaluations, (live, fuel))
+
+        def score(log: Log) -> Log:
+            key, params = (
+                stream(run.seed, Stream.EVALUATE, log.evaluations),
+                task.agent.params(live.agent),
+            )
+            return record(
+                task, live, log, evaluate(task.agent, task.env, params, key, budget.eval_episodes)
+            )
+
+        log = when(~owes_steps(task, live, log.evaluations), score, log)
+        return live, log, fuel - _EVALUATION_FUEL
+
+    live, log, _ = lax.while_loop(
+        lambda carry: (carry[1].evaluations < budget.evaluations) & (carry[2] > 0),
+        stretch,
+        (run.live, run.log, jnp.asarray(fuel, jnp.int32)),
+    )
+    return Run(run.seed, live, log)
+
+
+def conclude(task: Task, log: Log, final: Score, best: Score) -> Trained:
+    """A run's outcome, from its log and the scores of its last and best networks."""
+    summary = {
+        "steps": log.curves["steps"][-1],
+        "episodes": log.curves["episodes"][-1],
+        "train_return": log.recent[0],
+        "final_return": final.total,
+        "best_return": best.total,
+        "start_value": final.start_value,
+        "diverged": log.diverged,
+        "collapsed": final.one_action & ~log.diverged & (task.agent.spec.num_actions > 1),
+        "unfinished": final.unfinished,
+        "train_length": log.recent[1],
+        "final_length": final.length,
+        "discounted_return": final.discounted,
+    }
+    return Trained(log.params, log.best_params, summary, log.curves)
+
+
+def finish(task: Task, seed: jax.Array, log: Log) -> Trained:
+    """Score the last and the best network on starts that training and selection never saw."""
+
+    def score(is_best: jax.Array) -> Score:
+        params = select(is_best, log.best_params, log.params)
+        key = stream(seed, Stream.FINAL)
+        return evaluate(task.agent, task.env, params, key, task.budget.final_episodes)
+
+    final, best = zip(*lax.map(score, jnp.array([False, True])), strict=True)
+    return conclude(task, log, Score(*final), Score(*best))

@@ -1,0 +1,94 @@
+"""What runs when the user does not say: the agent, its settings for a task, and the budget."""
+
+from typing import Any
+
+from qjax.agents.deep import DeepAgent
+from qjax.agents.linear import LinearQ
+from qjax.agents.pqn import PQN
+from qjax.agents.presets import find_agent
+from qjax.agents.tabular import Tabular
+from qjax.core import Agent, Env
+from qjax.envs.grid import GridWorld
+from qjax.envs.gymnasium import Atari, Gymnasium
+from qjax.envs.registry import ENVS, find_env, is_map_file
+
+# The settings and episodes of the article's or the book's experiment in each of these worlds.
+_CLASSROOM: dict[str, tuple[dict[str, Any], int]] = {
+    "CliffWalking-v1": ({"gamma": 1, "learning_rate": 0.5, "epsilon": 0.1}, 500),
+    "WindyGrid-v0": ({"gamma": 1, "learning_rate": 0.5, "epsilon": 0.1}, 500),
+    "RandomWalk5-v0": ({"gamma": 1, "learning_rate": 0.1, "initial_value": 0.5}, 100),
+    "RandomWalk19-v0": ({"gamma": 1, "learning_rate": 0.1}, 100),
+    "MaximizationBias-v0": ({"gamma": 1, "learning_rate": 0.1, "epsilon": 0.1}, 300),
+}
+# Anywhere else a table explores widely at first, and each entry's step size fades as it is used.
+_CONVERGING = {
+    "learning_rate": "harmonic(1, 0, 100 visits)",
+    "epsilon": "linear(1, 0.1, 50%)",
+}
+_PER_TASK: dict[tuple[str, str], dict[str, Any]] = {}
+_DEEP_STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 100_000, "MountainCar-v0": 120_000}
+
+
+def task_name(source: Any) -> str:
+    """The id that the tables above know an environment by, whichever library runs it."""
+    if is_map_file(source):
+        return "GridWorld"
+    return (
+        source.removeprefix("gymnasium:").removeprefix("gymnax:") if isinstance(source, str) else ""
+    )
+
+
+def agent_name(env: Env) -> str:
+    """The agent to run when none is named."""
+    if isinstance(env, Atari):
+        return "nature-dqn"
+    return "q-learning" if env.num_states else "stable-dqn"
+
+
+def gamma(task: str, env: Env) -> float:
+    """The discount of tabular agents, and of `qjax solve`."""
+    is_map = isinstance(env, GridWorld) and (task == "GridWorld" or task not in ENVS)
+    return 1.0 if task in _CLASSROOM or is_map else 0.99
+
+
+def agent_for(source: Any, task: str, env: Env | None) -> Agent:
+    """The agent that `source` stands for. A preset's name also brings its settings for the task."""
+    agent = find_agent(source)
+    if env is None or not isinstance(source, str) or ":" in source:
+        return agent
+    settings = _PER_TASK.get((source.strip().lower(), task), {})
+    if isinstance(agent, Tabular) and not isinstance(agent, LinearQ):
+        settings = _CLASSROOM[task][0] if task in _CLASSROOM else _CONVERGING
+        settings = {key: value for key, value in settings.items() if agent.accepts(key)}
+        settings["gamma"] = gamma(task, env)
+    return agent.configure(settings)
+
+
+def budget(task: str, env: Env, agents: list[Agent]) -> dict[str, int]:
+    """One budget for all of `agents`, so that they are compared fairly: the longest they need."""
+    if task in _CLASSROOM and not any(isinstance(agent, DeepAgent) for agent in agents):
+        return {"episodes": _CLASSROOM[task][1]}
+
+    def steps(agent: Agent) -> int:
+        if isinstance(env, Atari):
+            return 10_000_000
+        if isinstance(agent, PQN):
+            return 500_000
+        if isinstance(agent, Tabular) and env.num_states and not isinstance(env, Gymnasium):
+            return min(max(2_000_000, 1000 * env.num_states * env.num_actions), 50_000_000)
+        return _DEEP_STEPS.get(task, 100_000)
+
+    return {"steps": max(map(steps, agents))}
+
+
+def make_agent(source: Any, env: Any = None, /, **settings: Any) -> Agent:
+    """An agent with checked settings.
+
+    Args:
+        source: A preset's name, `module:name`, an `Agent` or its class.
+        env: If given, as for `make_env`, the agent is bound to it. Given by name, it also brings
+            the recommended settings, as in a sweep.
+    """
+    world = None if env is None else find_env(env).configure({})
+    agent = agent_for(source, task_name(env), world).configure(settings)
+    return agent if world is None else agent.bind(world.spec())

@@ -1,0 +1,1 @@
+"""Environments: built-in worlds, adapters for other libraries, and a checker."""

@@ -1,0 +1,65 @@
+"""A wide sum tree for drawing slots in proportion to their priority.
+
+Parents are summed afresh from their children at every change, so float32 sums cannot drift.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from qjax.parts.control import rows
+from qjax.parts.matmul import dot
+
+_WIDTH = 16  # a node's children fill one cache line
+_BEFORE = np.triu(np.ones((_WIDTH, _WIDTH), np.float32), 1)
+
+
+class SumTree(NamedTuple):
+    """Levels from the root down, each `[nodes, 16]`. The last holds the slots' own values."""
+
+    levels: tuple[jax.Array, ...]
+
+    @classmethod
+    def empty(cls, capacity: int) -> Self:
+        """A tree of `capacity` zeros."""
+        levels: list[jax.Array] = []
+        while capacity > 1 or not levels:
+            capacity = -(-capacity // _WIDTH)
+            levels.insert(0, jnp.zeros((capacity, _WIDTH), jnp.float32))
+        return cls(tuple(levels))
+
+    @property
+    def total(self) -> jax.Array:
+        """The sum of all slots."""
+        return jnp.sum(self.levels[0])
+
+    def get(self, slots: jax.Array) -> jax.Array:
+        """The values of `slots`."""
+        return rows(self.levels[-1].reshape(-1), slots)
+
+    def set(self, slots: jax.Array, values: jax.Array) -> Self:
+        """Give `slots [B]` new values. A repeated slot takes one of its values."""
+        levels = []
+        for level in reversed(self.levels):
+            nodes, places = slots >> 4, slots & (_WIDTH - 1)
+            level = level.at[nodes, places].set(
+                values, mode="promise_in_bounds", wrap_negative_indices=False
+            )
+            levels.append(level)
+            slots, values = nodes, jnp.sum(rows(level, nodes), -1)
+        return type(self)(tuple(reversed(levels)))
+
+    def find(self, shares: jax.Array) -> jax.Array:
+        """The slots at `shares [B]` of the total. Rounding can never lead to an empty one."""
+        remaining, nodes = shares * self.total, jnp.zeros(shares.shape, jnp.int32)
+        for level in self.levels:
+            children = rows(level, nodes)
+            before = dot(children, _BEFORE)
+            reached = (before <= remaining[:, None]) & (children > 0)
+            places = jnp.max(jnp.where(reached, lax.iota(jnp.int32, _WIDTH)[None], 0), -1)
+            remaining = remaining - jnp.max(jnp.where(reached, before, 0), -1)
+            nodes = nodes * _WIDTH + places
+        return nodes
