@@ -10,7 +10,7 @@ import optax
 from qjax.agents.deep import DeepAgent, Learner, Params
 from qjax.core import Spec, Transition
 from qjax.errors import InputError
-from qjax.parts import random, targets, windows
+from qjax.parts import categorical, random, targets, windows
 from qjax.parts.control import crossings, repeat, when
 from qjax.parts.frames import Frames
 from qjax.parts.losses import sample_losses
@@ -134,7 +134,7 @@ class DQN(DeepAgent):
 
         def objective(outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
             if self.distributional:
-                losses = optax.softmax_cross_entropy(outputs, wanted)
+                losses = categorical.cross_entropy(outputs, wanted)
                 return weights * losses, losses
             return weights * sample_losses(self.loss, outputs[:, 0], wanted), wanted - outputs[:, 0]
 
@@ -143,7 +143,7 @@ class DQN(DeepAgent):
     def targets(
         self, online: Params, target: Params | None, batch: Experience, key: jax.Array
     ) -> jax.Array:
-        """r + γ Q(s', a'; θ⁻) for the best a': values `[B]`, or distributions `[B, atoms]`."""
+        """r + γ Q(s', a'; θ⁻) for the best a': values `[B]`, or distributions `[atoms, B]`."""
         judge = self._forward(online if target is None else target, batch.next_obs, key)[0]
         chooser = (
             self._forward(online, batch.next_obs, random.fold(key, -1))[0] if self.double else judge
@@ -156,9 +156,7 @@ class DQN(DeepAgent):
                 next_value = jnp.max(next_q, -1)
             return targets.td_target(batch.reward, batch.discount, next_value)
         best = jax.vmap(targets.best_action)(self._values(chooser))
-        chances = jax.nn.softmax(jnp.sum(best[..., None] * judge, 1))
-        project = jax.vmap(targets.categorical_target, (None, 0, 0, 0))
-        return project(self._support(), chances, batch.reward, batch.discount)
+        return categorical.target(self._support(), judge, best, batch.reward, batch.discount)
 
     def _remember(self, state: DQNState, transition: Transition, clock: Clock) -> DQNState:
         learner, batch = self._take_in(state.learner, transition)
@@ -223,4 +221,4 @@ class DQN(DeepAgent):
     def _values(self, outputs: jax.Array) -> jax.Array:
         if not self.distributional:
             return super()._values(outputs)
-        return jnp.sum(jax.nn.softmax(outputs) * self._support()[None, None], -1)
+        return categorical.means(self._support(), outputs)

@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec
 from qjax.engine import kernel, loop
 from qjax.engine.groups import Group, Stop, Structure, TileOutcome, progress_of, results_of
 from qjax.engine.placement import AXIS, Layout, Placement
-from qjax.engine.state import LOCKSTEP, Log, Run, Task
+from qjax.engine.state import LOCKSTEP, Log, Run
 
 
 class _Programs(NamedTuple):
@@ -46,8 +46,13 @@ def _in_lockstep(advance: Callable[[Any, Run], Run], varying: Any, runs: Run) ->
 
 
 @functools.lru_cache(maxsize=32)
-def _programs(structure: Structure, layout: Layout, placement: Placement, fused: bool) -> _Programs:
+def _programs(
+    structure: Structure, layout: Layout, placement: Placement, work: kernel.Work
+) -> _Programs:
     lanes = jax.vmap if layout.lanes > 1 else lambda function: function
+
+    fused = placement.on_cpu and work.is_inlinable and layout.lanes == 1
+    fuse = kernel.as_one if fused else lambda function: function
 
     def start(shared: Any, varying: Any, seeds: jax.Array) -> Run:
         each = lanes(lambda varying, seed: loop.start(structure.task(shared, varying), seed))
@@ -57,7 +62,6 @@ def _programs(structure: Structure, layout: Layout, placement: Placement, fused:
         shared, fuel = shared
 
         def one(varying: Any, run: Run) -> Run:
-            fuse = kernel.request if fused else lambda function: function
             return loop.advance(structure.task(shared, varying), run, fuel, fuse)
 
         in_steps = layout.lanes > 1 and structure.budget.unit == "steps"
@@ -68,16 +72,14 @@ def _programs(structure: Structure, layout: Layout, placement: Placement, fused:
     def finish(shared: Any, varying: Any, ends: tuple[jax.Array, Log]) -> TileOutcome:
         def one(varying: Any, seed: jax.Array, log: Log) -> TileOutcome:
             task = structure.task(shared, varying)
-            return results_of(task, loop.finish(task, seed, log))
+            return results_of(task, loop.finish(task, seed, log, fuse))
 
         return _over_tile(layout, lanes(one), varying, *ends)
 
     # Compiling runs beside the tracing of the next program.
     pool = ThreadPoolExecutor(3, "qjax-compile")
 
-    def build(
-        function: Any, *inputs: Any, fused: bool = False, donate: Any = ()
-    ) -> tuple[Any, Any]:
+    def build(function: Any, *inputs: Any, donate: Any = ()) -> tuple[Any, Any]:
         if placement.mesh is not None:
             whole, split = PartitionSpec(), PartitionSpec(AXIS)
             function = jax.shard_map(
@@ -88,7 +90,7 @@ def _programs(structure: Structure, layout: Layout, placement: Placement, fused:
                 check_vma=False,
             )
         lowered = jax.jit(function, donate_argnums=donate).lower(*inputs)
-        options = kernel.options(fused) if placement.on_cpu else None
+        options = kernel.options(work.is_small) if placement.on_cpu else None
         return pool.submit(lowered.compile, options), lowered.out_info
 
     size = layout.lanes * layout.groups * len(placement.devices)
@@ -96,7 +98,7 @@ def _programs(structure: Structure, layout: Layout, placement: Placement, fused:
     starting, runs = build(start, shared, varying, jax.ShapeDtypeStruct((size, 2), np.uint32))
     runs = jax.tree.map(lambda like: jax.ShapeDtypeStruct(like.shape, like.dtype), runs)
     fuel = jax.ShapeDtypeStruct((), np.int32)
-    advancing, _ = build(advance, (shared, fuel), varying, runs, fused=fused, donate=2)
+    advancing, _ = build(advance, (shared, fuel), varying, runs, donate=2)
     finishing, _ = build(finish, shared, varying, (runs.seed, runs.log))
     pool.shutdown(wait=False)
     return _Programs(starting.result(), advancing.result(), finishing.result())
@@ -115,10 +117,10 @@ class CompiledDriver:
     def __init__(self, group: Group, placement: Placement) -> None:
         self.group, self.placement = group, placement
         task, run = group.example()
-        old_cpu = placement.on_cpu and not kernel.AUTOMATIC
-        self.fused = old_cpu and _can_fuse(task, run)
-        # Without one kernel, each operation costs a dispatch, which lanes share.
-        vectorize = old_cpu and not self.fused and task.budget.unit == "steps" and group.is_light
+        self.work = kernel.survey(jax.make_jaxpr(loop.step)(task, run.seed, run.live).jaxpr)
+        # Outside one kernel each operation costs a dispatch, which lanes share.
+        piecemeal = self.work.is_small and not (self.work.is_inlinable or kernel.AUTOMATIC)
+        vectorize = piecemeal and task.budget.unit == "steps"
         room = placement.room_for(group.footprint, group.name)
         self.layout = placement.layout(
             len(group.runs), room, group.footprint.working, group.is_long, vectorize
@@ -127,7 +129,7 @@ class CompiledDriver:
 
     def prepare(self) -> None:
         """Compile."""
-        self.programs = _programs(self.group.structure, self.layout, self.placement, self.fused)
+        self.programs = _programs(self.group.structure, self.layout, self.placement, self.work)
         self.shared = self.placement.put(self.group.shared, split=False)
 
     def start(self, ids: np.ndarray) -> CompiledTile:
@@ -156,7 +158,3 @@ class CompiledDriver:
         """The tile that gave `snapshot`."""
         varying = self.placement.put(self.group.inputs(ids)[0], split=True)
         return CompiledTile(varying, self.placement.put(self.group.run_from(arrays), split=True))
-
-
-def _can_fuse(task: Task, run: Run) -> bool:
-    return kernel.can_request(loop.step, task, run.seed, run.live)

@@ -129,11 +129,6 @@ class Group:
             2_000 if deep else 2_000_000
         )
 
-    @property
-    def is_light(self) -> bool:
-        """Whether a step is so little work that dispatching its operations matters."""
-        return len(self.point.agent.spec.obs_shape) < 2 and bytes_of(self._run.log.params) < 2**17
-
     def points_of(self, ids: np.ndarray) -> list[Point]:
         """The point of each run."""
         return [self.members[index].point for index in ids // len(self.seeds)]

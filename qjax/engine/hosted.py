@@ -78,7 +78,7 @@ def _conclude(task: Task, log: Log, final: Score, best: Score) -> TileOutcome:
 class _Programs:
     """The functions above, jitted and mapped over a tile. Each takes the tile's settings first."""
 
-    def __init__(self, structure: Structure, on_cpu: bool) -> None:
+    def __init__(self, structure: Structure, on_cpu: bool, is_small: bool) -> None:
         def program(function: Any, axes: Any, out_axes: Any = 0, **options: Any) -> Any:
             def over_tile(settings: Any, *inputs: Any) -> Any:
                 def one(varying: Any, *inputs: Any) -> Any:
@@ -87,7 +87,7 @@ class _Programs:
                 return jax.vmap(one, (0, *axes), out_axes)(settings[1], *inputs)
 
             return jax.jit(
-                over_tile, compiler_options=kernel.options() if on_cpu else None, **options
+                over_tile, compiler_options=kernel.options(is_small) if on_cpu else None, **options
             )
 
         live = LOCKSTEP.live
@@ -135,7 +135,12 @@ class HostedDriver:
 
     def prepare(self) -> None:
         """The programs compile at their first call."""
-        self.programs = _programs(self.group.structure, self.placement.on_cpu)
+        task, run = self.group.example()
+        obs, flags = self.spec.blank_obs(self.envs), np.zeros((self.envs, 3), np.float32)
+        seen = _Seen(np.zeros(self.envs, np.int32), obs, flags, obs)
+        traced = jax.make_jaxpr(_step)(task, run.seed, run.live, run.log.evaluations, seen)
+        is_small = kernel.survey(traced.jaxpr).is_small
+        self.programs = _programs(self.group.structure, self.placement.on_cpu, is_small)
 
     def _open(self, ids: np.ndarray) -> HostedTile:
         (varying, seeds), points = self.group.inputs(ids), self.group.points_of(ids)

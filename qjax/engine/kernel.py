@@ -1,11 +1,13 @@
-"""Compiling a run's loop into a single CPU kernel, which is most of qjax's speed.
+"""Compiling a run's loop into a single CPU kernel, which is much of qjax's speed.
 
-XLA does it by itself from jax 0.12. Before that it must be asked, and it aborts the process on an
-operation that it cannot inline, so the request is made only for loops of operations known to work.
+From jax 0.12, XLA does it unasked for the smallest loops. It can be asked for any, but then aborts
+the process on an operation that it cannot inline. So qjax asks only on the versions it has been
+tested with, and only for loops whose every operation is known to work.
 """
 
+import importlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import lax
@@ -14,8 +16,10 @@ from jax.extend import core
 from qjax.parts.matmul import inlines
 
 AUTOMATIC = jax.__version_info__ >= (0, 12)
+_TESTED = jax.__version_info__ < (0, 13)
+_SCATTERS = ("scatter", "scatter-add") if jax.__version_info__ >= (0, 12, 2) else ()
 _INLINABLE = frozenset(
-    """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call
+    """dot_general abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call
     concatenate cond convert_element_type copy copy_p cos cumsum custom_jvp_call custom_vjp_call div
     dynamic_slice dynamic_update_slice eq erf_inv exp floor gather ge gt integer_pow iota is_finite
     jit le le_to log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow
@@ -26,18 +30,6 @@ _INLINABLE = frozenset(
 )
 
 
-def options(by_request: bool = False) -> dict[str, Any]:
-    """Compiler options for one run on one core."""
-    chosen: dict[str, Any] = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_multi_thread_eigen": False,
-    }
-    if by_request:
-        chosen["xla_cpu_experimental_ynn_fusion_type"] = ""
-        chosen["xla_disable_hlo_passes"] = "small-while-loop-hoisting,transpose-folding"
-    return chosen
-
-
 def _equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
@@ -45,31 +37,62 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
             yield from _equations(inner)
 
 
-def _is_inlinable(equation: Any) -> bool:
-    if equation.primitive.name != "dot_general":
-        return equation.primitive.name in _INLINABLE
+def _is_small_product(equation: Any) -> bool:
     left, right = (variable.aval.shape for variable in equation.invars)
     (contracted_left, contracted_right), _ = equation.params["dimension_numbers"]
     plain = (*contracted_left, *contracted_right) == (len(left) - 1, len(right) - 2)
-    return plain and len(left) > 1 and inlines(*left[-2:], right[-1])
+    return plain and len(left) > 1 and inlines(left[-2], left[-1], right[-1])
 
 
-def can_request(step: Callable[..., Any], *inputs: Any) -> bool:
-    """Whether a loop over `step` is safe to pass to `request`."""
-    return all(map(_is_inlinable, _equations(jax.make_jaxpr(step)(*inputs).jaxpr)))
+class Work(NamedTuple):
+    """What kind of operations a function has."""
+
+    is_small: bool  # no product or convolution that is better left to a library
+    is_inlinable: bool
 
 
-def request(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """`loop`, whose last argument is its carry, marked to compile as one kernel."""
-    from jax.experimental.scheduling_groups import xla_metadata_call
+def survey(jaxpr: Any) -> Work:
+    """Look through a traced function."""
+    equations = list(_equations(jaxpr))
+    names = {equation.primitive.name for equation in equations}
+    products = [equation for equation in equations if equation.primitive.name == "dot_general"]
+    is_small = "conv_general_dilated" not in names and all(map(_is_small_product, products))
+    return Work(is_small, _TESTED and is_small and names <= {*_INLINABLE, *_SCATTERS})
+
+
+def options(is_small: bool) -> dict[str, Any]:
+    """Compiler options for runs that each have one core."""
+    chosen: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_multi_thread_eigen": False,
+    }
+    if is_small:  # keep the products as `qjax.parts.matmul` laid them out, and call no library
+        chosen["xla_cpu_experimental_ynn_fusion_type"] = ""
+        chosen["xla_disable_hlo_passes"] = "transpose-folding,dot_merger"
+    return chosen
+
+
+def as_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` marked to compile as one kernel, if that is safe. Its last argument is its carry.
+
+    The program must be compiled with `options(is_small=True)`.
+    """
 
     def marked(*inputs: Any) -> Any:
+        traced = jax.jit(function)
+        if not survey(jax.make_jaxpr(traced)(*inputs).jaxpr).is_inlinable:
+            return traced(*inputs)
         # The emitter fails on an input that nothing uses, so all are also returned.
-        call = xla_metadata_call(
-            lambda *inputs: (loop(*inputs), inputs[:-1]),
+        call = _metadata_call()(
+            lambda *inputs: (traced(*inputs), inputs[:-1]),
             xla_cpu_small_call="true",
             inlineable="false",
         )
         return lax.optimization_barrier(call(*inputs))[0]
 
     return marked
+
+
+def _metadata_call() -> Any:
+    home = "scheduling_groups" if jax.__version_info__ < (0, 11) else "xla_metadata"
+    return importlib.import_module(f"jax.experimental.{home}").xla_metadata_call

@@ -5,13 +5,14 @@
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qjax.core import Agent, TimeStep, Transition
+from qjax.core import Agent, Env, TimeStep, Transition
 from qjax.engine.evaluation import Score, empty_log, evaluate, record, reset_env, step_env
 from qjax.engine.state import Live, Log, Run, Stream, Tally, Task, stream
 from qjax.parts import random
@@ -31,6 +32,13 @@ class Trained(NamedTuple):
     summary: dict[str, jax.Array]  # scalars, named as in runs.csv
     curves: dict[str, jax.Array]  # one entry for each evaluation, named as in curves.csv
     state: Any = None  # the agent's whole last state; `train` alone fills it
+
+
+Fuse = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _unchanged(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
 
 
 def _each_env(agent: Agent, function: Callable[..., Any], key: jax.Array, *inputs: Any) -> Any:
@@ -74,12 +82,14 @@ def absorb(
     return Live(live.step + agent.parallel_envs, state, live.world, obs, tally)
 
 
+@partial(jax.jit, inline=True)
 def start(task: Task, seed: jax.Array) -> Run:
     """A run at step 0 in a JAX environment."""
     key = stream(seed, Stream.FIRST_RESET)
     return begin(task, seed, *_each_env(task.agent, lambda key: reset_env(task.env, key), key))
 
 
+@partial(jax.jit, inline=True)  # traced once, to be surveyed and to be compiled
 def step(task: Task, seed: jax.Array, live: Live) -> Live:
     """One step of each of the run's environments, with the time limit and the reset."""
     env = task.env
@@ -110,12 +120,11 @@ def owes_steps(task: Task, live: Live, evaluations: jax.Array) -> jax.Array:
     return short & (jnp.min(live.tally.length) < patience) & (live.step < MAX_COUNT)
 
 
-def advance(task: Task, run: Run, fuel: Any, fuse: Callable[[Any], Any] = lambda loop: loop) -> Run:
+def advance(task: Task, run: Run, fuel: Any, fuse: Fuse = _unchanged) -> Run:
     """Train and evaluate until the budget ends or about `fuel` loop steps are spent.
 
-    Where it pauses changes no result. `fuse` wraps the loop between evaluations.
+    Where it pauses changes no result. `fuse` wraps each inner loop, for the compiler.
     """
-    budget = task.budget
 
     def train(task: Task, seed: jax.Array, evaluations: jax.Array, carry: Any) -> Any:
         return lax.while_loop(
@@ -124,28 +133,30 @@ def advance(task: Task, run: Run, fuel: Any, fuse: Callable[[Any], Any] = lambda
             carry,
         )
 
+    def examine(live: Live, log: Log) -> Log:
+        key = stream(run.seed, Stream.EVALUATE, log.evaluations)
+        score = _score(task, task.agent.params(live.agent), key, task.budget.eval_episodes, fuse)
+        return record(task, live, log, score)
+
     def stretch(carry: tuple[Live, Log, jax.Array]) -> tuple[Live, Log, jax.Array]:
         live, log, fuel = carry
         live, fuel = fuse(train)(task, run.seed, log.evaluations, (live, fuel))
-
-        def score(log: Log) -> Log:
-            key, params = (
-                stream(run.seed, Stream.EVALUATE, log.evaluations),
-                task.agent.params(live.agent),
-            )
-            return record(
-                task, live, log, evaluate(task.agent, task.env, params, key, budget.eval_episodes)
-            )
-
-        log = when(~owes_steps(task, live, log.evaluations), score, log)
+        log = when(~owes_steps(task, live, log.evaluations), partial(examine, live), log)
         return live, log, fuel - _EVALUATION_FUEL
 
     live, log, _ = lax.while_loop(
-        lambda carry: (carry[1].evaluations < budget.evaluations) & (carry[2] > 0),
+        lambda carry: (carry[1].evaluations < task.budget.evaluations) & (carry[2] > 0),
         stretch,
         (run.live, run.log, jnp.asarray(fuel, jnp.int32)),
     )
     return Run(run.seed, live, log)
+
+
+def _score(task: Task, params: Any, key: jax.Array, episodes: int, fuse: Fuse) -> Score:
+    def play(agent: Agent, env: Env, params: Any, seed: jax.Array) -> Score:
+        return evaluate(agent, env, params, random.from_words(seed), episodes)
+
+    return fuse(play)(task.agent, task.env, params, jax.random.key_data(key))
 
 
 def conclude(task: Task, log: Log, final: Score, best: Score) -> Trained:
@@ -167,13 +178,13 @@ def conclude(task: Task, log: Log, final: Score, best: Score) -> Trained:
     return Trained(log.params, log.best_params, summary, log.curves)
 
 
-def finish(task: Task, seed: jax.Array, log: Log) -> Trained:
+def finish(task: Task, seed: jax.Array, log: Log, fuse: Fuse = _unchanged) -> Trained:
     """Score the last and the best network on starts that training and selection never saw."""
 
     def score(is_best: jax.Array) -> Score:
         params = select(is_best, log.best_params, log.params)
         key = stream(seed, Stream.FINAL)
-        return evaluate(task.agent, task.env, params, key, task.budget.final_episodes)
+        return _score(task, params, key, task.budget.final_episodes, fuse)
 
     final, best = zip(*lax.map(score, jnp.array([False, True])), strict=True)
     return conclude(task, log, Score(*final), Score(*best))

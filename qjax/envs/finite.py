@@ -1,5 +1,6 @@
 """Any finite MDP, given as arrays or as a Gymnasium `P` table."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -43,6 +44,13 @@ class FiniteMDP(Env):
     action_counts: tuple[int, ...] = static(
         (), "actions on offer in each state, if that varies; the rest repeat them", low=1
     )
+
+    # Running sums of `start`, so that a reset takes log S steps.
+    start_totals: Any = dataclasses.field(default=None, repr=False)
+
+    def configure(self, changes: Mapping[str, Any]) -> Self:
+        configured = super().configure(changes)
+        return configured.replace(start_totals=configured.start.cumsum())
 
     @classmethod
     def from_table(
@@ -148,8 +156,7 @@ class FiniteMDP(Env):
         return Spec(self.num_actions, num_states=self.num_states, action_counts=self.action_counts)
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # The sums are the same at every reset, so the compiler lifts them out of the loop.
-        totals = jnp.cumsum(jnp.asarray(self.start, jnp.float32))
+        totals = jnp.cumsum(self.start) if self.start_totals is None else self.start_totals
         point = random.uniform(key) * totals[-1]
         state = jnp.searchsorted(totals, point, side="right").astype(jnp.int32)
         return state, state

@@ -116,7 +116,8 @@ def _iterate(
         values = chain_values(chain._replace(ends=chain.ends + stopped), gamma)
         if not np.isfinite(values).all():
             raise Unbounded("at gamma 1 a loop here pays without end; use a gamma below 1")
-        for sweep in range(sweeps):
+        improved = False
+        for _ in range(sweeps):
             q = ordered.back_up(values, gamma).reshape(actions, states) + barred
             best = np.where(hopeless, 0, np.maximum(q.max(0), floor))
             better = np.flatnonzero(best > values + _TOLERANCE * (1 + np.abs(values)))
@@ -124,8 +125,8 @@ def _iterate(
                 break
             acts = q[:, better].max(0) > floor[better]
             choice[better] = np.where(acts, q[:, better].argmax(0), -1)
-            values[better] = best[better]
-        if sweep == 0:
+            values[better], improved = best[better], True
+        if not improved:
             return np.where(hopeless, -np.inf, values), choice
         sweeps = min(2 * sweeps, _MOST_SWEEPS)
 

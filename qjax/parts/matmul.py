@@ -30,39 +30,40 @@ def inlines(height: int, depth: int, width: int) -> bool:
 
 
 def _in_blocks(left: jax.Array, right: jax.Array) -> jax.Array:
-    """`left @ right`, cut into as many row blocks as XLA needs to inline it."""
+    """`left @ right`, cut into row blocks if that lets XLA inline it."""
     height, (depth, width) = len(left), right.shape
-    if inlines(height, depth, width):
+    if inlines(height, depth, width) or max(height, depth, width) > _SPAN:
         return dot(left, right)
-    blocks = jnp.pad(left, ((0, -height % _BLOCK), (0, 0))).reshape(-1, _BLOCK, depth)
-    product = dot(blocks, jnp.broadcast_to(right, (len(blocks), depth, width)))
-    return product.reshape(-1, width)[:height]
+    blocks = [left[first : first + _BLOCK] for first in range(0, height, _BLOCK)]
+    return jnp.concatenate([dot(block, right) for block in blocks])
 
 
-def _transposed(matrix: jax.Array) -> jax.Array:
-    # The barrier keeps the transpose a plain copy, apart from whatever computed the matrix.
+def transposed(matrix: jax.Array) -> jax.Array:
+    """`matrix.T` as a plain copy; fused with whatever computed the matrix, it is much slower."""
     return lax.optimization_barrier(matrix).T
 
 
 @jax.custom_vjp
-def _small(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
+def _on_cpu(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
     return _in_blocks(inputs, kernel)
 
 
-def _small_backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, ...]:
+def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, ...]:
     inputs, kernel = saved
     if kernel.shape[1] < _NARROW:
-        kernel_grad = _transposed(_in_blocks(grad.T, inputs))
+        kernel_grad = transposed(_in_blocks(grad.T, inputs))
     else:
-        kernel_grad = _in_blocks(_transposed(inputs), grad)
-    return _in_blocks(grad, _transposed(kernel)), kernel_grad
+        kernel_grad = _in_blocks(transposed(inputs), grad)
+    if kernel.size > 2 * (inputs.size + grad.size):  # transpose whichever is smaller
+        return transposed(_in_blocks(kernel, transposed(grad))), kernel_grad
+    return _in_blocks(grad, transposed(kernel)), kernel_grad
 
 
-_small.defvjp(lambda inputs, kernel: (_small(inputs, kernel), (inputs, kernel)), _small_backward)
+_on_cpu.defvjp(lambda inputs, kernel: (_on_cpu(inputs, kernel), (inputs, kernel)), _backward)
 
 
 def matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
     """`inputs [B, I] @ kernel [I, O]` in full float32."""
-    if jax.default_backend() == "cpu" and max(len(inputs), *kernel.shape) <= _SPAN:
-        return _small(inputs, kernel)
+    if jax.default_backend() == "cpu" and len(inputs) <= _SPAN:
+        return _on_cpu(inputs, kernel)
     return dot(inputs, kernel)

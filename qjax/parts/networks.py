@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from qjax.parts import random
-from qjax.parts.matmul import matmul
+from qjax.parts.matmul import dot, matmul
 
 # Filters, window and stride of each layer.
 CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
@@ -69,30 +69,36 @@ class Dense(nn.Module):
 
 
 class LayerNorm(nn.Module):
-    """`flax.linen.LayerNorm` over `[B, F]`, with its row means as products, which vectorise."""
+    """`flax.linen.LayerNorm` over `[B, F]`, at a fraction of its cost on a CPU.
+
+    Row means are products, which vectorise, and barriers keep XLA from computing each
+    intermediate again for every sum that uses it.
+    """
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         features = inputs.shape[-1]
         scale = self.param("scale", _filled(1), (features,))
         bias = self.param("bias", _filled(0), (features,))
-        return _standardize(inputs) * scale[None] + bias[None]
+        return lax.optimization_barrier(_standardize(inputs) * scale[None] + bias[None])
 
 
 def _row_means(matrix: jax.Array) -> jax.Array:
-    return jnp.mean(matrix, -1, keepdims=True)
+    width = matrix.shape[1]
+    return dot(lax.optimization_barrier(matrix), jnp.full((width, 1), 1 / width, jnp.float32))
 
 
 def _standardize_forward(inputs: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     centred = inputs - _row_means(inputs)
     inverse_spread = lax.rsqrt(_row_means(centred * centred) + 1e-6)
-    outputs = centred * inverse_spread
+    outputs = lax.optimization_barrier(centred * inverse_spread)
     return outputs, (outputs, inverse_spread)
 
 
 def _standardize_backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array]:
     outputs, inverse_spread = saved
-    return (inverse_spread * (grad - _row_means(grad) - outputs * _row_means(grad * outputs)),)
+    projected = grad - _row_means(grad) - outputs * _row_means(grad * outputs)
+    return (lax.optimization_barrier(inverse_spread * projected),)
 
 
 @jax.custom_vjp

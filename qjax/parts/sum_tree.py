@@ -11,10 +11,15 @@ import numpy as np
 from jax import lax
 
 from qjax.parts.control import rows
-from qjax.parts.matmul import dot
+from qjax.parts.matmul import dot, transposed
 
 _WIDTH = 16  # a node's children fill one cache line
-_BEFORE = np.triu(np.ones((_WIDTH, _WIDTH), np.float32), 1)
+_BEFORE = np.tri(_WIDTH, k=-1, dtype=np.float32)
+
+
+def _children(level: jax.Array, nodes: jax.Array) -> jax.Array:
+    """`[16, B]`: with the batch last, sums and maxima over children are whole-vector operations."""
+    return transposed(rows(level, nodes))
 
 
 class SumTree(NamedTuple):
@@ -49,17 +54,17 @@ class SumTree(NamedTuple):
                 values, mode="promise_in_bounds", wrap_negative_indices=False
             )
             levels.append(level)
-            slots, values = nodes, jnp.sum(rows(level, nodes), -1)
+            slots, values = nodes, jnp.sum(_children(level, nodes), 0)
         return type(self)(tuple(reversed(levels)))
 
     def find(self, shares: jax.Array) -> jax.Array:
         """The slots at `shares [B]` of the total. Rounding can never lead to an empty one."""
         remaining, nodes = shares * self.total, jnp.zeros(shares.shape, jnp.int32)
         for level in self.levels:
-            children = rows(level, nodes)
-            before = dot(children, _BEFORE)
-            reached = (before <= remaining[:, None]) & (children > 0)
-            places = jnp.max(jnp.where(reached, lax.iota(jnp.int32, _WIDTH)[None], 0), -1)
-            remaining = remaining - jnp.max(jnp.where(reached, before, 0), -1)
+            children = _children(level, nodes)
+            before = dot(_BEFORE, children)
+            reached = (before <= remaining[None]) & (children > 0)
+            places = jnp.max(jnp.where(reached, lax.iota(jnp.int32, _WIDTH)[:, None], 0), 0)
+            remaining = remaining - jnp.max(jnp.where(reached, before, 0), 0)
             nodes = nodes * _WIDTH + places
         return nodes

@@ -70,16 +70,3 @@ def lambda_returns(
         return target, target
 
     return lax.scan(back, next_value[-1], (reward, discount, next_value, done), reverse=True)[1]
-
-
-def categorical_target(
-    atoms: jax.Array, probabilities: jax.Array, reward: Any, discount: Any
-) -> jax.Array:
-    """Project the distribution of r + γ Z onto evenly spaced `atoms` (Bellemare et al., 2017).
-
-    Each shifted atom spreads over its neighbours by a triangle, so there is no index to round.
-    """
-    top = len(atoms) - 1
-    place = (reward + discount * atoms - atoms[0]) * (top / (atoms[-1] - atoms[0]))
-    distance = jnp.abs(jnp.clip(place, 0, top)[:, None] - lax.iota(jnp.float32, top + 1)[None])
-    return lax.stop_gradient(jnp.sum(probabilities[:, None] * jnp.maximum(1 - distance, 0), 0))
