@@ -108,6 +108,10 @@ class Settings:
         """A copy with other values, unchecked, so that it also works on tracers."""
         return dataclasses.replace(self, **changes)
 
+    def is_built_in(self) -> bool:
+        """Whether this is one of qjax's own classes, which need no checking."""
+        return type(self).__module__.startswith("qjax.")
+
     def rules(self) -> dict[str, Rule]:
         """The rule of each setting that users may change."""
         fields = dataclasses.fields(self)

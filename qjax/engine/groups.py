@@ -181,8 +181,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 def _has_custom_code(point: Point) -> bool:
     slots = [getattr(point.agent, name, None) for name in ("network", "loss", "optimizer")]
-    is_foreign = not type(point.agent).__module__.startswith("qjax.")
-    return is_foreign or any(slot is not None and not isinstance(slot, str) for slot in slots)
+    return not point.agent.is_built_in() or any(slot is not None and not isinstance(slot, str) for slot in slots)
 
 
 def group_points(points: list[Point], seeds: range) -> list[Group]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qjax.core import Agent, Env, TimeStep, Transition
+from qjax.core import Agent, Env, Spec, TimeStep, Transition
 from qjax.engine.evaluation import Score, empty_log, evaluate, record, reset_env, step_env
 from qjax.engine.state import Live, Log, Run, Stream, Tally, Task, stream
 from qjax.parts import random
@@ -45,6 +45,14 @@ def _each_env(agent: Agent, function: Callable[..., Any], key: jax.Array, *input
     if agent.parallel_envs == 1:
         return function(key, *inputs)
     return jax.vmap(function)(random.split(key, agent.parallel_envs), *inputs)
+
+
+def _spoil_if_out_of_range(spec: Spec, action: jax.Array, seen: TimeStep) -> TimeStep:
+    """JAX would clamp the index and carry on. A NaN reward gets the run flagged instead."""
+    valid = (action >= 0) & (action < spec.num_actions)
+    if spec.num_states:
+        valid &= (seen.obs >= 0) & (seen.obs < spec.num_states)
+    return seen._replace(reward=jnp.where(valid, seen.reward, jnp.nan))
 
 
 def _now(task: Task, live: Live) -> tuple[Agent, Clock]:
@@ -96,6 +104,8 @@ def step(task: Task, seed: jax.Array, live: Live) -> Live:
 
     def move(key: jax.Array, world: Any, action: jax.Array, length: jax.Array) -> Any:
         world, seen = step_env(env, key, world, action)
+        if not (env.is_built_in() and task.agent.is_built_in()):
+            seen = _spoil_if_out_of_range(task.agent.spec, action, seen)
         truncated = seen.truncated | (length + 1 == env.time_limit)
         return world, seen._replace(obs=seen.obs.astype(live.obs.dtype), truncated=truncated)
 

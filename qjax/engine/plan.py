@@ -14,8 +14,7 @@ from qjax.engine.budget import Budget
 from qjax.engine.describe import fingerprint, plain, reference, values_of
 from qjax.engine.state import Task
 from qjax.engine.study import Entry, Study
-from qjax.envs.checker import blaming, check_shapes
-from qjax.envs.gymnasium import Gymnasium
+from qjax.envs.checker import blaming, check_env, check_shapes
 from qjax.envs.registry import find_env
 from qjax.errors import InputError, unknown
 from qjax.settings import Settings, as_arrays
@@ -117,8 +116,11 @@ def _pair_points(study: Study, env_entry: Entry) -> Iterator[Point]:
         for_env = {k.removeprefix(_ENV): v for k, v in shared.items() if k.startswith(_ENV)}
         if repr(for_env) not in worlds:
             env, env_keys = _apply(base_env, {}, for_env)
-            if not isinstance(env, Gymnasium) and not type(env).__module__.startswith("qjax."):
+            if not env.is_built_in():
+                # JAX clamps an index that is out of range, so a table would learn on silently.
                 check_shapes(env)
+                if env.num_states and not worlds:
+                    check_env(env)
             worlds[repr(for_env)] = env, env_keys, env.spec()
         env, env_keys, spec = worlds[repr(for_env)]
         try:
