@@ -40,7 +40,7 @@ class Result(results.Result):
         out: str | Path | None = None,
         progress: bool = True,
     ) -> "Result":
-        """Run the best agent and setting again on the next seeds, which played no part in picking it."""
+        """Run the best agent and setting again on the next seeds, which did not pick it."""
         study = self.study
         if study is None:
             with tempfile.TemporaryDirectory() as directory:
@@ -52,6 +52,7 @@ class Result(results.Result):
             raise InputError("the saved study no longer gives the settings that it ran with")
         chosen = {key: [value] for key, value in points[0].choice.items()}
         budget = points[0].budget  # the default one depends on which agents take part
+        length: Any = {budget.unit: budget.total} if len({p.budget for p in points}) == 1 else {}
         fresh = dataclasses.replace(
             study,
             agent=[points[0].agent_entry] if study.agent else None,
@@ -61,7 +62,7 @@ class Result(results.Result):
             settings={k: v for k, v in study.settings.items() if any(k in p.used for p in points)},
             grid=chosen,
             search=None,
-            **({budget.unit: budget.total} if len({p.budget for p in points}) == 1 else {}),
+            **length,
         )
         return run_study(fresh, out, progress=progress)
 
@@ -177,7 +178,7 @@ def sweep(
     """Train every seed of every agent and setting in every environment.
 
     Args:
-        agent: A name, an `Agent`, or a table such as `{"use": "dqn", "name": "wide", "hidden": 256}`;
+        agent: A name, an `Agent`, or a table such as `{"use": "dqn", "hidden": 256}`;
             a list of those; or a mapping from labels to them. By default, the recommended one.
         env: The same for environments, as `make_env` takes them.
         seeds: How many, 50 by default, counting from `first_seed`.

@@ -26,7 +26,8 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f'{module} is not available ({error}); in the qjax checkout run: pip install ".[{extra}]"'
+            f"{module} is not available ({error});"
+            f' in the qjax checkout run: pip install ".[{extra}]"'
         ) from error
 
 

@@ -14,7 +14,7 @@ __all__ = ["Probe", "check_agent", "check_env", "probes"]
 
 
 def check_agent(agent: Any, steps: int = 10_000, tolerance: float = 0.25, **settings: Any) -> None:
-    """Train `agent` on each probe at γ = 0.9, and raise `AssertionError` for any value it misses."""
+    """Train `agent` on each probe at γ = 0.9; raise `AssertionError` if it misses a value."""
     tasks = probes()
     result = sweep(
         agent,

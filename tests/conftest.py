@@ -55,3 +55,24 @@ def spawn(tmp_path):
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Run one segment of `fuel` steps of a sweep, then stop as Ctrl-C would."""
+    import qjax
+    from qjax.engine import runner
+
+    save = runner.Checkpoints.save
+
+    def save_then_stop(self, ids, state):
+        save(self, ids, state)
+        raise KeyboardInterrupt
+
+    def run(fuel, sweep=qjax.sweep, **options):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(runner, "_FIRST_FUEL", fuel)
+            patch.setattr(runner.Checkpoints, "save", save_then_stop)
+            sweep(**options, checkpoint_every=0)
+
+    return run

@@ -51,7 +51,9 @@ POLE = "sweep --out a --env CartPole-v1"
         ("swep", "invalid choice"),
     ],
 )
-def test_bad_input_gives_one_line_and_status_2_before_any_compile(run_cli, tmp_path, monkeypatch, line, cause):
+def test_bad_input_gives_one_line_and_status_2_before_any_compile(
+    run_cli, tmp_path, monkeypatch, line, cause
+):
     monkeypatch.delattr(compiled, "_programs")
     status, printed, complaint = run_cli(line)
     assert (status, printed, complaint.count("\n")) == (2, "", 1)
@@ -66,13 +68,18 @@ def test_sweep_then_play(run_cli, tmp_path):
     runs = pd.read_csv(tmp_path / "a/runs.csv")
     assert runs.epsilon.unique().tolist() == ["0.1", "linear(1.0, 0.0, 50.0 %)"]
     assert "other settings" in run_cli(line)[2]
-    assert "q-learning, CliffWalking-v1, 0.1, seed 1, last policy, return -13" in run_cli("play a --agent q-learning --where epsilon=0.1 --seed 1 --last")[1]
+    assert (
+        "q-learning, CliffWalking-v1, 0.1, seed 1, last policy, return -13"
+        in run_cli("play a --agent q-learning --where epsilon=0.1 --seed 1 --last")[1]
+    )
     assert (tmp_path / "a/play.gif").exists()
 
 
 def test_solve(run_cli, tmp_path):
     facts = json.loads(run_cli("solve FrozenLake-v1 --gamma 0.99 --json")[1])
-    assert [facts["start_value"], facts["best_return_within_limit"]] == pytest.approx([0.542026, 0.74419], abs=1e-6)
+    assert [facts["start_value"], facts["best_return_within_limit"]] == pytest.approx(
+        [0.542026, 0.74419], abs=1e-6
+    )
     (tmp_path / "maze.txt").write_text("S#G\n...\n")
     printed = run_cli("solve maze.txt --set env.step_reward=-2")[1]
     assert "start_value: -8.0" in printed and printed.endswith("v # G\n> > ^\n")
@@ -81,10 +88,13 @@ def test_solve(run_cli, tmp_path):
 
 def test_list(run_cli):
     printed = run_cli("list")[1]
-    assert all(name in printed for name in [*PRESETS, *ENVS, "target_period=500", "env.gravity=9.8"])
+    assert all(
+        name in printed for name in [*PRESETS, *ENVS, "target_period=500", "env.gravity=9.8"]
+    )
     assert "environment steps between copies" in run_cli("list dqn")[1]
 
 
 def test_help_loads_no_jax():
-    program = "import sys, qjax.cli\ntry: qjax.cli.main(['sweep', '--help'])\nfinally: assert 'jax' not in sys.modules"
+    program = "import sys, qjax.cli\ntry: qjax.cli.main(['sweep', '--help'])"
+    program += "\nfinally: assert 'jax' not in sys.modules"
     assert "--grid" in subprocess.check_output([sys.executable, "-c", program], text=True)

@@ -24,7 +24,9 @@ assert dict(os.environ) == before[1]
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize(("step", "epsilon"), [(0, 1), (5_000, 0.525), (10_000, 0.05), (10**9, 0.05)])
+@pytest.mark.parametrize(
+    ("step", "epsilon"), [(0, 1), (5_000, 0.525), (10_000, 0.05), (10**9, 0.05)]
+)
 def test_the_articles_epsilon(step, epsilon):
     assert qjax.make_agent("dqn").at(Clock(step)).epsilon == pytest.approx(epsilon)
 

@@ -40,7 +40,7 @@ class Learner(NamedTuple):
 class DeepAgent(Agent):
     """An agent whose values come from a Flax network trained with optax."""
 
-    learning_rate = 1e-3
+    learning_rate: float = 1e-3
     anneal: float = number(
         0.0, "share of the learning rate that fades out linearly over the run", low=0, high=1
     )
@@ -49,7 +49,7 @@ class DeepAgent(Agent):
     exploration: str = static(
         "epsilon", "how actions are drawn", choices=("epsilon", "softmax", "noisy")
     )
-    epsilon: float = rate(
+    epsilon: Any = rate(
         Schedule(1.0, 0.05, 10_000.0),
         "chance of a random action",
         low=0,

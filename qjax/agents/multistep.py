@@ -26,7 +26,7 @@ class Window(NamedTuple):
 class NStep(Tabular):
     """n-step SARSA. When an episode ends, the steps still waiting are updated oldest first."""
 
-    bootstrap = "taken"
+    bootstrap: str = "taken"
     n_step: int = static(4, "rewards summed before bootstrapping", low=1, high=4096)
 
     def init(self, key: jax.Array) -> TableState:
@@ -68,7 +68,7 @@ class NStepPrediction(NStep, Prediction):
 class Traces(Tabular):
     """SARSA(λ); with the `max` bootstrap, Watkins's Q(λ), which cuts traces when it explores."""
 
-    bootstrap = "taken"
+    bootstrap: str = "taken"
     trace_decay: float = rate(0.8, "λ", low=0, high=1)
     traces: str = static(
         "replacing", "what a visit does to its trace", choices=("replacing", "accumulating")

@@ -1,6 +1,6 @@
 """PQN (Gallici et al., 2025): parallel environments and Q(λ), with no replay and no target."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,12 +27,13 @@ class PQNState(NamedTuple):
 class PQN(DeepAgent):
     """Fill a short rollout from every environment, then take a few passes over it."""
 
-    anneal = 1.0
-    num_envs = 16
-    batch_size = 32
-    epsilon = Schedule(1.0, 0.05, 20.0, "%")
-    layer_norm = True
-    loss = "squared"
+    gamma: float = 0.995
+    anneal: float = 1.0
+    num_envs: int = 16
+    epsilon: Any = Schedule(1.0, 0.2, 20.0, "%")
+    layer_norm: bool = True
+    normalize: bool = True
+    loss: Any = "squared"
     rollout_steps: int = static(32, "steps of each environment between updates", low=1, high=2**16)
     epochs: int = count(2, "passes over each rollout", low=1, high=10_000)
     trace_decay: float = rate(0.65, "λ", low=0, high=1)

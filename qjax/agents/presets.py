@@ -31,25 +31,30 @@ _CONVNETJS = DQN(
     epsilon=Schedule(1.0, 0.01, 10_000.0),
 )
 _STABLE = DQN(
-    learning_rate=2e-3,
+    learning_rate=4e-3,
     anneal=1.0,
+    gamma=0.998,
     loss="squared",
-    n_step=5,
+    n_step=3,
     normalize=True,
-    target_period=100,
+    layer_norm=True,
+    target_period=350,
     replay_size=100_000,
 )
 _RAINBOW = DQN(
-    anneal=1.0,
-    normalize=True,
-    target_period=100,
-    replay_size=100_000,
     double=True,
     replay="prioritized",
     dueling=True,
     n_step=3,
     distributional=True,
     exploration="noisy",
+    learning_rate=2e-3,
+    anneal=1.0,
+    normalize=True,
+    layer_norm=True,
+    train_period=4,
+    target_period=400,
+    replay_size=100_000,
 )
 _NATURE = DQN(
     convolutions="nature",

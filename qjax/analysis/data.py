@@ -132,9 +132,8 @@ class Data:
     def only(self, purpose: str) -> Series:
         """The single series, or an error that says how to pick one."""
         if len(self.series) > 1:
-            raise InputError(
-                f"{purpose} needs one agent and setting; select by {', '.join(self.varying or self.keys)}"
-            )
+            keys = ", ".join(self.varying or self.keys)
+            raise InputError(f"{purpose} needs one agent and setting; select by {keys}")
         return self.series[0]
 
     def by_env(self) -> Iterator[tuple[str, Self]]:

@@ -166,7 +166,8 @@ def sensitivity(data: Data, key: str | None, metric: str, statistic: str, ax: Ax
             -1, len(data.seeds)
         )
         value, low, high = stats.bands([scores[order]], statistic)
-        look = style(index) | ({"linestyle": ""} if scattered or not _is_numeric(values) else {})
+        look: dict[str, Any] = style(index)
+        look |= {"linestyle": ""} if scattered or not _is_numeric(values) else {}
         ax.plot(np.sort(positions), value, marker="o", label=text(name), **look)
         ax.vlines(np.sort(positions), low, high, color=look["color"], alpha=0.6)
     if _is_numeric(values) and min(values) > 0 and max(values) >= 20 * min(values):
@@ -197,7 +198,7 @@ def heatmap(
     image = ax.imshow(scores, cmap="viridis", origin="lower", aspect="auto")
     for row, column in itertools.product(range(len(rows)), range(len(columns))):
         if scores.size <= 100 and not np.isnan(score := scores[row, column]):
-            ink = "white" if np.isfinite(score) and image.norm(score) < 0.55 else "black"
+            ink = "white" if np.isfinite(score) and score < np.mean(image.get_clim()) else "black"
             ax.text(column, row, stats.format_number(score), ha="center", va="center", color=ink)
     ax.figure.colorbar(image, ax=ax, label=metric_name(metric))
     note = f"{_STATISTIC_NAMES[statistic]} of {len(data.seeds)} seeds"

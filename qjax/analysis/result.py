@@ -195,7 +195,7 @@ class Result(Data):
     def plot_policy(
         self, seed: int | None = None, which: str = "last", ax: "Axes | None" = None
     ) -> "Axes":
-        """One run's values, greedy actions and path on a grid world; by default the median run's."""
+        """One run's values, actions and path on a grid world; by default the median run's."""
         from qjax.analysis.policy_maps import policy_map
 
         series = self.only("a policy map")

@@ -84,11 +84,13 @@ def policy_of(series: Series, row: int, which: str, agent: Agent | None) -> Poli
     agent = agent or saved_agent(series)
     if agent is None:
         raise InputError("this run used your own agent or network; pass it as agent=")
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in series.record["spec"].items()}
+    fields: Any = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in series.record["spec"].items()
+    }
     bound = agent.bind(Spec(**fields)).at(Clock())
     shapes = jax.eval_shape(lambda: bound.params(bound.init(jax.random.key(0))))
     saved, wanted = series.part(which), named_leaves(shapes)
     if {k: x.shape[1:] for k, x in saved.items()} != {k: x.shape for k, x in wanted.items()}:
         raise InputError("the saved networks do not fit this agent")
     leaves = [jnp.asarray(saved[name][row]) for name in wanted]
-    return Policy(bound, jax.tree.structure(shapes).unflatten(leaves))
+    return Policy(bound, jax.tree.unflatten(jax.tree.structure(shapes), leaves))

@@ -91,33 +91,33 @@ def _tails(draws: np.ndarray, confidence: float) -> np.ndarray:
     return np.stack(ends)
 
 
-def _mean_and_error(strata: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    variance = sum(part.var(-1, ddof=1) / part.shape[-1] for part in strata)
-    return sum(part.mean(-1) for part in strata) / len(strata), np.sqrt(variance) / len(strata)
-
-
 def _mean_interval(strata: list[np.ndarray], confidence: float) -> tuple[Any, Any]:
     """The bootstrap-t interval, which keeps its coverage on skewed scores; `[…, runs]` each."""
-    mean, error = _mean_and_error(strata)
-    pivots = []
-    for picks in _resamples([part.shape[-1] for part in strata], mean.size):
-        again, its_error = _mean_and_error(
-            [part[..., p] for part, p in zip(strata, picks, strict=True)]
-        )
-        gap = again - mean[..., None]
-        pivots.append(
-            np.moveaxis(np.where(np.abs(gap) > 1e-12 * np.abs(again), gap / its_error, 0), -1, 0)
-        )
-    upper, lower = mean - _tails(np.concatenate(pivots), confidence) * error
+    sizes = [part.shape[-1] for part in strata]
+    mean = np.mean([part.mean(-1) for part in strata], 0)
+    error = np.sqrt(sum(part.var(-1, ddof=1) / part.shape[-1] for part in strata)) / len(strata)
+    centred, pivots = [part - part.mean(-1, keepdims=True) for part in strata], []
+    for picks in _resamples(sizes):
+        shift: Any = 0
+        variance: Any = 0
+        for part, chosen, size in zip(centred, picks, sizes, strict=True):
+            shares = _counts(chosen).T / size  # so that all resampled means are one product
+            moved = part @ shares
+            shift, variance = shift + moved, variance + (part**2 @ shares - moved**2) / (size - 1)
+        pivots.append(np.where(shift == 0, 0, shift / np.sqrt(np.maximum(variance, 0))))
     # If nearly all runs tie, resamples have no spread and the pivot explodes. The few that differ
     # are then a rare event, so the far end is the most that an exact binomial bound allows.
-    reach = _tie_reach(min(part.shape[-1] for part in strata), confidence) * error
-    lowest, highest = (
-        sum(pick(part, -1) for part in strata) / len(strata) for pick in (np.min, np.max)
-    )
-    return np.maximum(np.maximum(lower, mean - reach), lowest), np.minimum(
-        np.minimum(upper, mean + reach), highest
-    )
+    reach = _tie_reach(min(sizes), confidence)
+    tails = _tails(np.moveaxis(np.concatenate(pivots, -1), -1, 0), confidence)
+    upper, lower = mean - np.clip(tails, -reach, reach) * error
+    lowest, highest = (np.mean([end(part, -1) for part in strata], 0) for end in (np.min, np.max))
+    return np.maximum(lower, lowest), np.minimum(upper, highest)
+
+
+def _counts(picks: np.ndarray) -> np.ndarray:
+    """How often each run occurs in each resample."""
+    offsets = picks.shape[1] * np.arange(len(picks))[:, None]
+    return np.bincount((picks + offsets).ravel(), minlength=picks.size).reshape(picks.shape)
 
 
 def _tie_reach(runs: int, confidence: float) -> float:
@@ -193,9 +193,7 @@ def probability_of_improvement(first: Scores, second: Scores, confidence: float 
         chances = []
         for picks_a, picks_b in _resamples([len(a), len(b)]):
             picks_b = picks_a if len(a) == len(b) else picks_b  # the same seeds go together
-            offsets = len(b) * np.arange(len(picks_b))[:, None]
-            counts = np.bincount((picks_b + offsets).ravel(), minlength=picks_b.size)
-            ranks = np.pad(counts.reshape(picks_b.shape)[:, order].cumsum(1), ((0, 0), (1, 0)))
+            ranks = np.pad(_counts(picks_b)[:, order].cumsum(1), ((0, 0), (1, 0)))
             wins = sum(np.take_along_axis(ranks, side[picks_a], 1) for side in (below, through))
             chances.append(np.mean(wins, 1) / (2 * len(b)))
         draws.append(np.concatenate(chances) * (1 if min(len(a), len(b)) > 1 else np.nan))

@@ -12,7 +12,7 @@ from qjax.errors import InputError
 Ranges = dict[str, tuple[float, float]]
 _HEADLINE = ("train_return", "final_return", "best_return", "value_error", "regret")
 _FLAGS = {
-    "diverged": "diverged to values that are not finite. They count in every figure, and act at random",
+    "diverged": "diverged (values not finite); they act at random and count in every figure",
     "collapsed": "collapsed: their last greedy policy only ever took one action",
     "loops": "ended with a greedy policy that can loop for ever",
 }

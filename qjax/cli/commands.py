@@ -70,6 +70,8 @@ def _join_job(arguments: Namespace) -> None:
 
 def run_sweep(arguments: Namespace) -> None:
     """`qjax sweep`."""
+    # Each worker thread then computes for itself, with no hand-over at every Gymnasium step.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     _join_job(arguments)
     api.cache_compilations()
     search = _once(arguments.search, "--search")
@@ -213,8 +215,7 @@ def run_list(arguments: Namespace) -> None:
             ("environment", "settings"), [(n, _brief(make(), "env.")) for n, make in ENVS.items()]
         )
         print(
-            "\nAlso a map file, gymnax:ID, gymnasium:ID or module:name. `qjax list NAME` explains one."
+            "\nAlso a map file, gymnax:ID, gymnasium:ID or module:name. "
+            "`qjax list NAME` explains one."
         )
-        print(
-            "Tabular agents take gamma, learning_rate and epsilon from the environment's recommendation."
-        )
+        print("In a sweep, a tabular agent's gamma, learning_rate and epsilon depend on the world.")

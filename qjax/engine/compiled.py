@@ -52,6 +52,7 @@ def _programs(
     lanes = jax.vmap if layout.lanes > 1 else lambda function: function
 
     fused = placement.on_cpu and work.is_inlinable and layout.lanes == 1
+    is_alone = layout.workers == 1 and placement.mesh is None
     fuse = kernel.as_one if fused else lambda function: function
 
     def start(shared: Any, varying: Any, seeds: jax.Array) -> Run:
@@ -90,7 +91,7 @@ def _programs(
                 check_vma=False,
             )
         lowered = jax.jit(function, donate_argnums=donate).lower(*inputs)
-        options = kernel.options(work.is_small) if placement.on_cpu else None
+        options = kernel.options(work.is_small, is_alone) if placement.on_cpu else None
         return pool.submit(lowered.compile, options), lowered.out_info
 
     size = layout.lanes * layout.groups * len(placement.devices)

@@ -106,7 +106,8 @@ def _claim(directory: Path, manifest: dict[str, Any]) -> None:
     for key in ("seeds", "first_seed", "points"):
         if difference := _first_difference(saved[key], wanted[key], key):
             raise InputError(
-                f"{directory} holds a sweep with other settings ({difference}); choose another folder"
+                f"{directory} holds a sweep with other settings ({difference});"
+                " choose another folder"
             )
 
 

@@ -68,7 +68,7 @@ class Structure:
 
 
 class _Member(NamedTuple):
-    index: int
+    number: int
     point: Point
     reference: Reference | None
     leaves: list[np.ndarray]
@@ -78,7 +78,7 @@ class Group:
     """The runs of points with one structure. Run `i` is seed `i % seeds` of point `i // seeds`."""
 
     def __init__(self, tree: Any, members: list[_Member], seeds: range) -> None:
-        self.members, self.seeds = {member.index: member for member in members}, seeds
+        self.members, self.seeds = {member.number: member for member in members}, seeds
         self.point = members[0].point
         self.name = f"{self.point.agent_entry.name} on {self.point.env_entry.name}"
         self.hosted = isinstance(self.point.env, Gymnasium)
@@ -146,7 +146,7 @@ class Group:
         likes, tree = jax.tree.flatten(self._run)
         if [(x.shape[1:], x.dtype) for x in arrays] != [(x.shape, x.dtype) for x in likes]:
             raise InputError(f"the checkpoint of {self.name} holds a state of other shapes")
-        return tree.unflatten(arrays)
+        return jax.tree.unflatten(tree, arrays)
 
     def arrays(self, ids: np.ndarray, outcome: TileOutcome) -> Arrays:
         """A tile's outcome under flat names, with the exact solver's verdicts added."""
@@ -181,7 +181,9 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 def _has_custom_code(point: Point) -> bool:
     slots = [getattr(point.agent, name, None) for name in ("network", "loss", "optimizer")]
-    return not point.agent.is_built_in() or any(slot is not None and not isinstance(slot, str) for slot in slots)
+    return not point.agent.is_built_in() or any(
+        slot is not None and not isinstance(slot, str) for slot in slots
+    )
 
 
 def group_points(points: list[Point], seeds: range) -> list[Group]:
@@ -191,7 +193,7 @@ def group_points(points: list[Point], seeds: range) -> list[Group]:
         reference = reference_for(point.agent, point.env)
         # A Gymnasium environment is stepped from Python, so its settings are no part of a program.
         env = Env() if isinstance(point.env, Gymnasium) else point.env
-        task = Task(point.agent, env, point.budget, reference and reference.truth)
+        task = Task(point.agent, env, point.budget, reference.truth if reference else None)
         leaves, tree = jax.tree.flatten(as_arrays(task))
         leaves = [np.asarray(leaf) for leaf in leaves]
         key = tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

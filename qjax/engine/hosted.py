@@ -134,13 +134,22 @@ class HostedDriver:
         self.spec, self.envs = group.point.agent.spec, group.point.agent.parallel_envs
 
     def prepare(self) -> None:
-        """The programs compile at their first call."""
+        """Compile the step. The other programs are small, and compile at their first call."""
         task, run = self.group.example()
         obs, flags = self.spec.blank_obs(self.envs), np.zeros((self.envs, 3), np.float32)
         seen = _Seen(np.zeros(self.envs, np.int32), obs, flags, obs)
         traced = jax.make_jaxpr(_step)(task, run.seed, run.live, run.log.evaluations, seen)
         is_small = kernel.survey(traced.jaxpr).is_small
         self.programs = _programs(self.group.structure, self.placement.on_cpu, is_small)
+
+        def stacked(like: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self.size, *like.shape), like.dtype)
+
+        (seed, live, log), seen = jax.tree.map(stacked, (run, seen))
+        inputs = seed, live._replace(step=run.live.step), log.evaluations, seen
+        self.step = self.programs.step.lower(
+            self.group.structure.shapes(self.size), *inputs
+        ).compile()
 
     def _open(self, ids: np.ndarray) -> HostedTile:
         (varying, seeds), points = self.group.inputs(ids), self.group.points_of(ids)
@@ -211,22 +220,26 @@ class HostedDriver:
             tile.runs, tile.is_due = tile.runs._replace(log=log), np.array(is_due)
         return True
 
+    def _train(self, tile: HostedTile, rows: list[int], fuel: int, interrupted: Stop) -> int:
+        """Step until an evaluation is due. Returns the fuel left."""
+        seed, live, log = tile.runs
+        while fuel > 0 and not tile.is_due.any():
+            live, decided = self.step(tile.settings, seed, live, log.evaluations, tile.seen)
+            decided = np.asarray(decided)
+            self._step_envs(tile, decided[:, :-1], rows)
+            tile.is_due, fuel = decided[:, -1] > 0, 0 if interrupted() else fuel - 1
+        tile.runs = Run(seed, live, log)
+        return fuel
+
     def advance(
         self, tile: HostedTile, fuel: int, interrupted: Stop
     ) -> tuple[HostedTile, np.ndarray]:
         """Up to `fuel` more steps of each run. Also returns the share of each that is done."""
         while fuel > 0 and self._evaluate(tile, interrupted):
-            seed, live, log = tile.runs
-            rows = np.flatnonzero(np.array(log.evaluations) < self.budget.evaluations).tolist()
-            fuel = fuel if rows else 0
-            while fuel > 0 and not tile.is_due.any():
-                live, decided = self.programs.step(
-                    tile.settings, seed, live, log.evaluations, tile.seen
-                )
-                decided = np.asarray(decided)
-                self._step_envs(tile, decided[:, :-1], rows)
-                tile.is_due, fuel = decided[:, -1] > 0, 0 if interrupted() else fuel - 1
-            tile.runs = Run(seed, live, log)
+            going = np.array(tile.runs.log.evaluations) < self.budget.evaluations
+            if not going.any():
+                break
+            fuel = self._train(tile, np.flatnonzero(going).tolist(), fuel, interrupted)
         return tile, np.asarray(progress_of(self.budget, tile.runs))
 
     def finish(self, tile: HostedTile, interrupted: Stop) -> TileOutcome | None:

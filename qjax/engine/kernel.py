@@ -19,14 +19,14 @@ AUTOMATIC = jax.__version_info__ >= (0, 12)
 _TESTED = jax.__version_info__ < (0, 13)
 _SCATTERS = ("scatter", "scatter-add") if jax.__version_info__ >= (0, 12, 2) else ()
 _INLINABLE = frozenset(
-    """dot_general abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call
+    """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call
     concatenate cond convert_element_type copy copy_p cos cumsum custom_jvp_call custom_vjp_call div
     dynamic_slice dynamic_update_slice eq erf_inv exp floor gather ge gt integer_pow iota is_finite
     jit le le_to log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow
     random_bits random_fold_in random_split random_unwrap random_wrap reduce reduce_and reduce_max
     reduce_min reduce_or reduce_sum rem reshape rev round rsqrt scan select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
-    stop_gradient sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
+    stop_gradient sub tan tanh tile transpose unstack while xor dot_general""".split()  # noqa: SIM905
 )
 
 
@@ -60,12 +60,12 @@ def survey(jaxpr: Any) -> Work:
     return Work(is_small, _TESTED and is_small and names <= {*_INLINABLE, *_SCATTERS})
 
 
-def options(is_small: bool) -> dict[str, Any]:
-    """Compiler options for runs that each have one core."""
-    chosen: dict[str, Any] = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_multi_thread_eigen": False,
-    }
+def options(is_small: bool, has_all_cores: bool = False) -> dict[str, Any]:
+    """Compiler options for the CPU. A run keeps to one thread unless its products can use more."""
+    chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if is_small or not has_all_cores:
+        chosen["xla_cpu_multi_thread_eigen"] = False
+        chosen["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"  # in order
     if is_small:  # keep the products as `qjax.parts.matmul` laid them out, and call no library
         chosen["xla_cpu_experimental_ynn_fusion_type"] = ""
         chosen["xla_disable_hlo_passes"] = "transpose-folding,dot_merger"

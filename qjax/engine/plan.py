@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from qjax.core import Agent, Env, TimeStep
@@ -149,7 +150,7 @@ def _refuse_unused(study: Study, points: list[Point]) -> None:
 
 
 def plan(study: Study) -> list[Point]:
-    """Every point of `study`. An agent that lacks a varied setting runs once, not once per value."""
+    """Every point of `study`. An agent that lacks a varied setting runs only once."""
     if not study.env:
         raise InputError("no environment given; pass --env, or set env in the study file")
     points: dict[str, Point] = {}
@@ -166,8 +167,8 @@ def check_agent(task: Task) -> None:
     batch = (envs,) if envs > 1 else ()
 
     def one_step(task: Task) -> tuple[Any, Any]:
-        seed, obs, flag = np.zeros(2, np.uint32), spec.blank_obs(*batch), np.zeros(batch, bool)
-        live = loop.begin(task, seed, None, jax.numpy.asarray(obs)).live
+        seed, obs, flag = jnp.zeros(2, np.uint32), spec.blank_obs(*batch), np.zeros(batch, bool)
+        live = loop.begin(task, seed, None, jnp.asarray(obs)).live
         action = loop.act(task, seed, live)
         q = task.agent.q_values(task.agent.params(live.agent), spec.blank_obs())
         if action.shape != batch or q.shape != (spec.num_actions,):
@@ -175,7 +176,7 @@ def check_agent(task: Task) -> None:
                 f"act must return one action and q_values {spec.num_actions} values,"
                 f" got shapes {action.shape[len(batch) :]} and {q.shape}"
             )
-        seen = TimeStep(*map(jax.numpy.asarray, (obs, np.zeros(batch, np.float32), flag, flag)))
+        seen = TimeStep(*map(jnp.asarray, (obs, np.zeros(batch, np.float32), flag, flag)))
         return live.agent, loop.absorb(task, seed, live, action, seen, obs).agent
 
     name = type(task.agent).__name__

@@ -25,7 +25,10 @@ _CONVERGING = {
     "learning_rate": "harmonic(1, 0, 100 visits)",
     "epsilon": "linear(1, 0.1, 50%)",
 }
-_PER_TASK: dict[tuple[str, str], dict[str, Any]] = {}
+# CartPole's short budget needs more target copies for values to reach their horizon.
+_PER_TASK: dict[tuple[str, str], dict[str, Any]] = {
+    ("stable-dqn", "CartPole-v1"): {"target_period": 30}
+}
 _DEEP_STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 100_000, "MountainCar-v0": 120_000}
 
 
@@ -76,7 +79,9 @@ def budget(task: str, env: Env, agents: list[Agent]) -> dict[str, int]:
             return 500_000
         if isinstance(agent, Tabular) and env.num_states and not isinstance(env, Gymnasium):
             return min(max(2_000_000, 1000 * env.num_states * env.num_actions), 50_000_000)
-        return _DEEP_STEPS.get(task, 100_000)
+        # An agent that skips updates needs as many more steps, up to 200,000.
+        usual = _DEEP_STEPS.get(task, 100_000)
+        return min(usual * getattr(agent, "train_period", 1), 200_000)
 
     return {"steps": max(map(steps, agents))}
 

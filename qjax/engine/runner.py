@@ -53,7 +53,8 @@ class _Worker:
     """Takes tiles from a queue and runs each to its end."""
 
     def __init__(self, sweep: "Runner", driver: Driver, checkpoints: Checkpoints) -> None:
-        self.sweep, self.driver, self.checkpoints = sweep, driver, checkpoints
+        self.sweep, self.checkpoints = sweep, checkpoints
+        self.driver: Any = driver  # each kind has its own kind of tile
         self.fuel = _FIRST_FUEL
 
     def run(self, todo: "queue.SimpleQueue[Work]", timer: Timer) -> None:

@@ -165,9 +165,10 @@ class Study:
                 known = {entry.name: entry for entry in getattr(self, side)}
                 given = entries(fields[side], side)
                 fields = fields | {
-                    side: [known.get(e.name, e) if e == (e.name, e.name, {}) else e for e in given]
+                    side: [known.get(e.name, e) if e.source is e.name else e for e in given]
                 }
-        return dataclasses.replace(self, **(budget | fields | tables))
+        changes: Any = budget | fields | tables
+        return dataclasses.replace(self, **changes)
 
     @property
     def keys(self) -> list[str]:

@@ -81,9 +81,9 @@ def _table(entry: Entry) -> dict[str, Any]:
         source, settings = "GridWorld", {"layout": read_map(Path(source))} | settings
     elif isinstance(source, Gymnasium):
         name = f"gymnasium:{source.source}" if isinstance(source.source, str) else source.source
-        source, settings = name, values_of(source) | settings
+        source, settings = name, values_of(entry.source) | settings
     elif isinstance(source, Settings):
-        source, settings = reference(type(source)), values_of(source) | settings
+        source, settings = reference(type(source)), values_of(entry.source) | settings
     return plain({"name": entry.name, "use": source} | settings)
 
 

@@ -61,7 +61,7 @@ class Acrobot(Env):
             slope = self._rates(state + reach * self.dt * slope, torque)
             return slope, slope
 
-        reaches = np.array([0, 0.5, 0.5, 1], np.float32)
+        reaches = jnp.array([0, 0.5, 0.5, 1], jnp.float32)
         first, second, third, fourth = jax.lax.scan(runge_kutta, jnp.zeros_like(state), reaches)[1]
         state = state + self.dt / 6 * (first + 2 * second + 2 * third + fourth)
         angles = (state[:2] + math.pi) % (2 * math.pi) - math.pi

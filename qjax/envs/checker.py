@@ -13,7 +13,7 @@ from qjax.errors import InputError
 from qjax.settings import as_arrays
 
 _HINTS = {
-    jax.errors.ConcretizationTypeError: "it needs a traced value in Python; use jnp.where or lax.cond"
+    jax.errors.ConcretizationTypeError: "it needs a traced value in Python; use jnp.where"
     " in place of if, and declare settings that decide shapes with qjax.static",
     jax.errors.TracerArrayConversionError: "it passes a traced value to NumPy; use jax.numpy",
     jax.errors.TracerIntegerConversionError: "it indexes a Python list with a traced value;"
@@ -72,7 +72,8 @@ def check_shapes(env: Env) -> None:
     for what, before, after in (("state", state, next_state), ("observation", obs, seen.obs)):
         if _layout(before) != _layout(after):
             raise InputError(
-                f"{name}: the {what} is {_layout(before)} after reset but {_layout(after)} after step"
+                f"{name}: the {what} is {_layout(before)} after reset"
+                f" but {_layout(after)} after step"
             )
     for field in ("reward", "terminated", "truncated"):
         value = getattr(seen, field)

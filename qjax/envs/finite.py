@@ -69,7 +69,8 @@ class FiniteMDP(Env):
                 outcomes = actions[action % len(actions)]
                 if not outcomes or any(len(outcome) != 4 for outcome in outcomes):
                     raise InputError(
-                        f"P[{state}][{action}] must list (probability, successor, reward, terminated)"
+                        f"P[{state}][{action}] must list"
+                        " (probability, successor, reward, terminated)"
                     )
                 fields[state, action, : len(outcomes)] = outcomes
         return cls().configure(
@@ -133,7 +134,8 @@ class FiniteMDP(Env):
         if not (known := np.isin(self.successor, range(self.num_states))).all():
             state, action, outcome = np.argwhere(~known)[0]
             raise InputError(
-                f"state {state}, action {action} leads to {self.successor[state, action, outcome]:g},"
+                f"state {state}, action {action} leads to"
+                f" {self.successor[state, action, outcome]:g},"
                 f" which is not one of the {self.num_states} states"
             )
         for name in ("start", "reward_noise", "action_counts"):

@@ -56,7 +56,7 @@ def _from_name(name: str) -> Any:
 
 
 def _is_gymnasium(value: Any) -> bool:
-    return "gymnasium" in sys.modules and isinstance(value, sys.modules["gymnasium"].Env)
+    return isinstance(value, getattr(sys.modules.get("gymnasium"), "Env", ()))
 
 
 def find_env(source: Any) -> Env:

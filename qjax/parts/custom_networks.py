@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from typing import Any
 
 import flax.linen as nn
@@ -34,18 +35,18 @@ class CustomNetwork:
         """How many numbers the network must give for each observation."""
         return (self.num_actions + self.dueling) * self.atoms
 
-    def _module(self, inputs: jax.Array) -> tuple[nn.Module, bool]:
+    def _module(self, inputs: jax.Array) -> tuple[Any, bool]:
         """The network in Linen, and whether its call takes `train`."""
-        from flax import nnx
-
-        if isinstance(self.make, nnx.Module) or not callable(self.make):
+        # NNX loads only if the user's code did: it does not import with every JAX.
+        nnx: Any = sys.modules.get("flax.nnx")
+        if isinstance(self.make, getattr(nnx, "Module", ())) or not callable(self.make):
             raise InputError(
                 "network must be a Linen module, or a class or function that builds a network;"
                 " a built NNX module would give every seed the same weights"
             )
         if isinstance(self.make, nn.Module):
             return self.make, _takes(self.make.__call__, "train")
-        if _takes(self.make, "rngs"):
+        if nnx and _takes(self.make, "rngs"):
             sizes = (inputs.shape[-1], self.outputs)
             built = nnx.eval_shape(lambda: self.make(*sizes, rngs=nnx.Rngs(0)))
             wrapped = nnx.bridge.ToLinen(self.make, args=sizes, metadata_fn=None)

@@ -60,7 +60,19 @@ def greedy(key: jax.Array, q: jax.Array) -> jax.Array:
 def epsilon_greedy(key: jax.Array, q: jax.Array, epsilon: Any) -> jax.Array:
     """An action drawn from `epsilon_greedy_probabilities`."""
     explore = random.uniform(key, (2,))[1] < epsilon
-    return _draw(key, _best(q) | (explore & (q != -jnp.inf)))
+
+    def draw() -> jax.Array:
+        return _draw(key, _best(q) | (explore & (q != -jnp.inf)))
+
+    if len(q) > _FEW:
+        return draw()
+    # Most steps have one clear best action, which a single pass finds.
+    best, highest, tied = jnp.int32(0), q[0], jnp.bool_(False)
+    for action in range(1, len(q)):
+        higher = q[action] > highest
+        tied = ~higher & (tied | ~(q[action] < highest))
+        best, highest = jnp.where(higher, action, best), jnp.where(higher, q[action], highest)
+    return lax.cond(explore | tied, draw, lambda: best)
 
 
 def softmax(key: jax.Array, q: jax.Array, temperature: Any) -> jax.Array:

@@ -101,7 +101,7 @@ class Replay:
                 column += like.size
             else:
                 fields.append(rows(next(apart), slots))
-        return structure.unflatten(fields)
+        return jax.tree.unflatten(structure, fields)
 
     def _draw(self, memory: Memory, key: jax.Array, number: int) -> tuple[jax.Array, jax.Array]:
         return random.below(key, self.size(memory), (number,)), jnp.ones(number, jnp.float32)

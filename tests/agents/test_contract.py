@@ -36,20 +36,29 @@ def test_every_preset_learns_the_probes(name):
 def test_the_probes_catch_a_time_limit_taken_for_an_ending():
     class Careless(Tabular):
         def observe(self, state, key, transition, clock):
-            return super().observe(state, key, transition._replace(terminated=transition.done), clock)
+            return super().observe(
+                state, key, transition._replace(terminated=transition.done), clock
+            )
 
     with pytest.raises(AssertionError, match=r"(?s)time limit .*successor"):
         qjax.testing.check_agent(Careless())
 
 
 SMALL = {
-    "dqn": {"hidden": (4,), "batch_size": 4, "replay_size": 50, "target_period": 10, "epsilon": 0.3},
+    "dqn": {
+        "hidden": (4,),
+        "batch_size": 4,
+        "replay_size": 50,
+        "target_period": 10,
+        "epsilon": 0.3,
+    },
     "pqn": {"hidden": (4,), "batch_size": 4, "num_envs": 2, "rollout_steps": 4, "epsilon": 0.3},
 }
 OTHER_VALUES = {
     "dqn": {
         "learning_rate": 0.1, "gamma": 0.5, "anneal": 1, "batch_size": 3, "num_envs": 2,
-        "exploration": "softmax", "epsilon": 1, "temperature": 50, "noise_scale": 0.1, "hidden": (5,),
+        "exploration": "softmax", "epsilon": 1, "temperature": 50, "noise_scale": 0.1,
+        "hidden": (5,),
         "layer_norm": True, "initializer": "convnetjs", "dueling": True, "normalize": True,
         "clip_rewards": True, "loss": "squared", "optimizer": "rmsprop", "adam_epsilon": 0.1,
         "momentum": 0.1, "clip_gradients": True, "max_gradient_norm": 0.01, "weight_decay": True,
@@ -66,9 +75,11 @@ OTHER_VALUES = {
     },
 }  # fmt: skip
 _RUN = jax.jit(
-    lambda task: jax.lax.fori_loop(
-        0, 100, lambda _, live: loop.step(task, SEED, live), loop.start(task, SEED).live
-    ).agent,
+    lambda task: (
+        jax.lax.fori_loop(
+            0, 100, lambda _, live: loop.step(task, SEED, live), loop.start(task, SEED).live
+        ).agent
+    ),
     compiler_options={"xla_backend_optimization_level": 0},
 )
 SEED = np.array([0, 1], np.uint32)
@@ -85,7 +96,9 @@ def values_after_training(name, settings):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(agent.params(state))])
 
 
-@pytest.mark.parametrize(("name", "key"), [(n, k) for n, keys in OTHER_VALUES.items() for k in keys])
+@pytest.mark.parametrize(
+    ("name", "key"), [(n, k) for n, keys in OTHER_VALUES.items() for k in keys]
+)
 def test_every_setting_changes_what_is_learned(name, key):
     needs = PRESETS[name].agent.rules()[key].needs
     base = (needs,) if needs and not PRESETS[name].agent.in_use(key) else ()
@@ -97,4 +110,7 @@ def test_no_setting_is_left_out_above():
     elsewhere = {"network", "convolutions"}
     assert set(OTHER_VALUES["dqn"]) == set(PRESETS["dqn"].agent.rules()) - elsewhere
     assert set(OTHER_VALUES["sarsa-lambda"]) == set(PRESETS["sarsa-lambda"].agent.rules())
-    assert set(PRESETS["pqn"].agent.rules()) - elsewhere <= {*OTHER_VALUES["dqn"], *OTHER_VALUES["pqn"]}
+    assert set(PRESETS["pqn"].agent.rules()) - elsewhere <= {
+        *OTHER_VALUES["dqn"],
+        *OTHER_VALUES["pqn"],
+    }

@@ -36,7 +36,9 @@ def test_only_a_terminal_state_stops_the_bootstrap(terminated, truncated, expect
 
 
 def test_sarsa_takes_the_action_it_bootstrapped_from():
-    agent = qjax.make_agent("sarsa", epsilon=1, learning_rate=1, gamma=1).bind(Spec(4, num_states=2))
+    agent = qjax.make_agent("sarsa", epsilon=1, learning_rate=1, gamma=1).bind(
+        Spec(4, num_states=2)
+    )
     state = agent.init(KEY)._replace(table=jnp.arange(8.0).reshape(2, 4))
     for key, other in jax.random.split(KEY, (10, 2)):
         after = agent.observe(state, key, Transition(0, 0, 0.0, 1, False), Clock())
@@ -50,7 +52,9 @@ def episodes():
         length = generator.integers(1, 9)
         s, a = generator.integers(4, size=length + 1), generator.integers(3, size=length + 1)
         ends = [t == length - 1 and number % 2 == 0 for t in range(length)]
-        found.append([(s[t], a[t], generator.normal(), s[t + 1], ends[t], a[t + 1]) for t in range(length)])
+        found.append(
+            [(s[t], a[t], generator.normal(), s[t + 1], ends[t], a[t + 1]) for t in range(length)]
+        )
     return found
 
 
@@ -126,7 +130,9 @@ def test_double_q_values_one_tables_choice_with_the_other():
     agent = qjax.make_agent("double-q", learning_rate=1, gamma=1).bind(Spec(2, num_states=2))
     state = agent.init(KEY)._replace(table=jnp.array([[[0, 0], [0, 0]], [[1, 2], [5, 3.0]]]))
     keys = jax.random.split(KEY, 1000)
-    tables = jax.vmap(lambda key: agent.update(state, Transition(0, 0, 0.0, 1, False), 0, key).table)(keys)
+    tables = jax.vmap(
+        lambda key: agent.update(state, Transition(0, 0, 0.0, 1, False), 0, key).table
+    )(keys)
     outcomes, counts = np.unique(tables[:, 0, :, 0], axis=0, return_counts=True)
     assert outcomes.tolist() == [[0, 1], [3, 0]]
     assert counts.min() > 450

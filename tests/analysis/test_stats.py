@@ -7,7 +7,9 @@ from qjax import stats
 SKEWED = np.random.default_rng(0).lognormal(size=50)
 SHAPES = {
     "skewed": lambda generator, size: generator.lognormal(size=size),
-    "two peaks": lambda generator, size: generator.normal(np.where(generator.random(size) < 0.35, 100, 450), 30),
+    "two peaks": lambda generator, size: generator.normal(
+        np.where(generator.random(size) < 0.35, 100, 450), 30
+    ),
 }
 
 
@@ -27,7 +29,9 @@ def test_intervals_cover_the_truth(shape, statistic):
 
 def test_the_interval_of_an_iqm_agrees_with_scipy():
     theirs = scipy.stats.bootstrap([SKEWED], stats.iqm, method="percentile", random_state=0)
-    assert stats.estimate(SKEWED, "iqm")[1:] == pytest.approx(tuple(theirs.confidence_interval), rel=0.03)
+    assert stats.estimate(SKEWED, "iqm")[1:] == pytest.approx(
+        tuple(theirs.confidence_interval), rel=0.03
+    )
 
 
 def test_resampling_stays_within_each_environment():
@@ -61,7 +65,9 @@ def test_the_probability_of_improvement_is_mann_whitneys():
     def chance(a, b, axis=-1):
         return scipy.stats.mannwhitneyu(a, b, axis=axis).statistic / 600
 
-    theirs = scipy.stats.bootstrap([first, second], chance, n_resamples=3000, method="percentile", random_state=0)
+    theirs = scipy.stats.bootstrap(
+        [first, second], chance, n_resamples=3000, method="percentile", random_state=0
+    )
     found = stats.probability_of_improvement(first, second)
     assert found.value == pytest.approx(chance(first, second))
     assert found[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.02)

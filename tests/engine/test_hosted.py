@@ -1,13 +1,11 @@
 import itertools
 
 import gymnasium
-import numpy as np
 import pytest
 from gymnasium import spaces
 from scipy import stats
 
 import qjax
-from qjax.engine import runner
 
 
 class Chain(gymnasium.Env):
@@ -24,7 +22,9 @@ class Chain(gymnasium.Env):
         return 1, 10 * self.state, self.state == 1, True, {}
 
 
-@pytest.mark.parametrize("agent", ["q-learning", {"use": "dqn", "num_envs": 2, "target_period": 20}])
+@pytest.mark.parametrize(
+    "agent", ["q-learning", {"use": "dqn", "num_envs": 2, "target_period": 20}]
+)
 def test_resets_never_enter_learning(agent):
     result = qjax.sweep(agent, Chain, seeds=2, steps=1500, settings={"gamma": 0.9})
     policy = result.policy(which="last")
@@ -48,19 +48,19 @@ def test_blackjack_improves():
     assert result.policy()((21, 10, 0)) == 0
 
 
-def test_an_episode_that_cannot_be_played_back_is_cut(tmp_path, monkeypatch):
+def test_an_episode_that_cannot_be_played_back_is_cut(tmp_path, interrupt):
     class Drifting(Chain):
         observation_space, calls = spaces.Discrete(1000), itertools.count()
 
         def step(self, action):
             return next(self.calls) % 1000, 1, False, False, {}
 
-    def run():
-        return qjax.sweep("sarsa", Drifting, seeds=1, steps=60, final_episodes=1, out=tmp_path)
+    def run(**options):
+        return qjax.sweep(
+            "sarsa", Drifting, seeds=1, steps=60, final_episodes=1, out=tmp_path, **options
+        )
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runner.Placement, "highest", lambda self, *wishes: np.array([len(wishes) == 3, *wishes[1:]]))
-        run()
+    interrupt(16, run)
     with pytest.warns(UserWarning, match="did not repeat itself"):
         resumed = run()
     assert (resumed.runs.steps[0], resumed.runs.episodes[0]) == (60, 1)

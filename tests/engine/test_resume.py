@@ -12,8 +12,6 @@ import pytest
 
 import qjax
 from qjax import InputError
-from qjax.engine import runner
-from qjax.engine.checkpoints import Checkpoints
 
 SMALL = {"agent": "sarsa", "env": "CliffWalking-v1", "seeds": 4, "steps": 50_000}
 
@@ -22,20 +20,6 @@ def contents(directory):
     with np.load(directory / "result.npz") as archive:
         arrays = {name: archive[name].tobytes() for name in archive}
     return arrays, (directory / "runs.csv").read_text(), (directory / "curves.csv").read_text()
-
-
-def interrupt(monkeypatch, fuel, **options):
-    """Run one segment of `fuel` steps, then stop as Ctrl-C would."""
-    save = Checkpoints.save
-
-    def save_then_stop(self, ids, state):
-        save(self, ids, state)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runner, "_FIRST_FUEL", fuel)
-        patch.setattr(Checkpoints, "save", save_then_stop)
-        qjax.sweep(**options, checkpoint_every=0)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +34,11 @@ def interrupt(monkeypatch, fuel, **options):
         ("sarsa", "gymnasium:FrozenLake-v1", {"episodes": 100}),
     ],
 )
-def test_a_resumed_sweep_is_bit_equal(tmp_path, monkeypatch, agent, env, budget):
+def test_a_resumed_sweep_is_bit_equal(tmp_path, interrupt, agent, env, budget):
     options = {"agent": agent, "env": env, "seeds": 3, **budget}
     qjax.sweep(**options, out=tmp_path / "whole")
     for fuel in (337, 21):
-        interrupt(monkeypatch, fuel, **options, out=tmp_path / "broken")
+        interrupt(fuel, **options, out=tmp_path / "broken")
     assert list((tmp_path / "broken/checkpoints").glob("*state*"))
     qjax.sweep(**options, out=tmp_path / "broken")
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
@@ -155,13 +139,13 @@ def test_two_writers_cannot_share_a_folder(tmp_path):
         qjax.sweep(**SMALL, out=tmp_path)
 
 
-def test_a_full_disk_spoils_no_checkpoint(tmp_path, monkeypatch):
+def test_a_full_disk_spoils_no_checkpoint(tmp_path, monkeypatch, interrupt):
     def fill_up(file, **arrays):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     qjax.sweep(**SMALL, out=tmp_path / "whole")
-    interrupt(monkeypatch, 500, **SMALL, out=tmp_path / "a")
+    interrupt(500, **SMALL, out=tmp_path / "a")
     before = {path: path.read_bytes() for path in (tmp_path / "a/checkpoints").iterdir()}
     with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
         patch.setattr(np, "savez", fill_up)
@@ -171,8 +155,8 @@ def test_a_full_disk_spoils_no_checkpoint(tmp_path, monkeypatch):
     assert contents(tmp_path / "a") == contents(tmp_path / "whole")
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path, monkeypatch):
-    interrupt(monkeypatch, 500, **SMALL, out=tmp_path)
+def test_a_damaged_checkpoint_is_named(tmp_path, interrupt):
+    interrupt(500, **SMALL, out=tmp_path)
     path = next((tmp_path / "checkpoints").iterdir())
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match=f"{path.name} is damaged.*delete it"):
@@ -207,7 +191,10 @@ def test_no_damage_to_a_result_goes_unnoticed(tmp_path):
         except InputError as error:
             assert "damaged" in str(error)
     manifest = json.loads((tmp_path / "settings.json").read_text())
-    for change, message in [({"seeds": 1}, "damaged or was edited"), ({"format": 2}, "upgrade qjax")]:
+    for change, message in [
+        ({"seeds": 1}, "damaged or was edited"),
+        ({"format": 2}, "upgrade qjax"),
+    ]:
         (tmp_path / "settings.json").write_text(json.dumps(manifest | change))
         with pytest.raises(InputError, match=message):
             qjax.load(tmp_path)

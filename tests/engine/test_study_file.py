@@ -39,7 +39,9 @@ def records(study):
     [
         "\ufeff" + STUDY.replace("\n", "\r\n"),
         "# A title\n\n" + STUDY.replace("\n", "  \n\n"),
-        STUDY.replace("seeds", "Seeds").replace("[set]", "[SET]").replace("first_seed", "first-seed"),
+        STUDY.replace("seeds", "Seeds")
+        .replace("[set]", "[SET]")
+        .replace("first_seed", "first-seed"),
         STUDY.replace("env.slip", '"env.slip"').replace("agent =", "agents ="),
         STUDY.replace("= 10", "= 1e1").replace("gamma = 1", 'gamma = "1.0"'),
     ],
@@ -72,7 +74,12 @@ def test_a_wrong_file_gets_the_key_and_the_cause(tmp_path, old, new, message):
 
 
 def test_flags_override_the_file(tmp_path):
-    flags = {"agent": "long", "steps": 9, "settings": {"learning_rate": 0.2, "epsilon": 0}, "grid": {"gamma": [0.5]}}
+    flags = {
+        "agent": "long",
+        "steps": 9,
+        "settings": {"learning_rate": 0.2, "epsilon": 0},
+        "grid": {"gamma": [0.5]},
+    }
     (point,) = plan(read_study(saved(tmp_path, STUDY)).overridden(flags))
     assert (point.agent.n_step, point.agent.learning_rate, point.agent.gamma) == (8, 0.2, 0.5)
     assert (point.budget.unit, point.env.slip) == ("steps", 0.1)
@@ -88,6 +95,9 @@ def test_the_saved_study_runs_again_without_the_map_file(tmp_path):
 
 
 def test_objects_are_saved_as_settings(tmp_path):
-    agent, env = qjax.make_agent("sarsa", epsilon="linear(1, 0, 50%)"), qjax.make_env("RandomWalk5-v0")
+    agent, env = (
+        qjax.make_agent("sarsa", epsilon="linear(1, 0, 50%)"),
+        qjax.make_env("RandomWalk5-v0"),
+    )
     first = qjax.sweep(agent, env, seeds=2, steps=100, out=tmp_path)
     assert qjax.sweep(study=tmp_path / "study.toml").runs.equals(first.runs)

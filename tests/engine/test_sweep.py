@@ -45,7 +45,9 @@ def test_train_is_a_pure_function_of_its_key_and_settings():
     trained = jax.jit(jax.vmap(jax.vmap(run, (0, None)), (None, 0)))(keys, jnp.array([0.25, 0.5]))
     swept = qjax.sweep("sarsa", CLIFF, seeds=3, steps=2000, grid={"learning_rate": [0.25, 0.5]})
     np.testing.assert_array_equal(np.ravel(trained.summary["episodes"]), swept.runs.episodes)
-    np.testing.assert_allclose(np.ravel(trained.summary["start_value"]), swept.runs.start_value, rtol=1e-6)
+    np.testing.assert_allclose(
+        np.ravel(trained.summary["start_value"]), swept.runs.start_value, rtol=1e-6
+    )
 
 
 def test_train_with_a_deep_agent_and_an_old_style_key():
@@ -66,7 +68,9 @@ def test_64_bit_mode_changes_nothing():
 @pytest.mark.parametrize("budget", [{"steps": 1000}, {"episodes": 30}])
 def test_the_accelerator_layout_gives_the_same_runs(monkeypatch, budget):
     def run():
-        return qjax.sweep("q-learning", CLIFF, seeds=5, grid={"env.slip": [0, 0.2]}, **budget).curves
+        return qjax.sweep(
+            "q-learning", CLIFF, seeds=5, grid={"env.slip": [0, 0.2]}, **budget
+        ).curves
 
     in_turn = run()
     monkeypatch.setattr(Placement, "layout", lambda *_: Layout(lanes=4, groups=1, workers=1))
@@ -82,7 +86,12 @@ def test_numbers_share_one_compile_and_shapes_do_not():
     def compiles_since(before):
         return compiled._programs.cache_info().misses - before
 
-    grid = {"gamma": [0.9, 1], "target_period": [5, 50], "epsilon.length": [10, 99], "env.gravity": [1, 9]}
+    grid = {
+        "gamma": [0.9, 1],
+        "target_period": [5, 50],
+        "epsilon.length": [10, 99],
+        "env.gravity": [1, 9],
+    }
     count, result = compiles(grid=grid | {"hidden": [3, "2x2"]})
     assert (count, len(result.runs), result.values("hidden")) == (2, 32, ["3", "2x2"])
     assert result.runs.gamma.dtype == float
@@ -91,7 +100,11 @@ def test_numbers_share_one_compile_and_shapes_do_not():
 
 def test_each_run_is_scored_in_its_own_environment():
     result = qjax.sweep("q-learning", CLIFF, seeds=2, grid={"env.step_reward": [-1, -2]})
-    assert result.runs.final_return.tolist() == result.runs.optimal_value.tolist() == [-13, -13, -26, -26]
+    assert (
+        result.runs.final_return.tolist()
+        == result.runs.optimal_value.tolist()
+        == [-13, -13, -26, -26]
+    )
 
 
 def test_every_evaluation_episode_counts_once():
@@ -108,7 +121,9 @@ def test_a_looping_policy_stops_at_the_cap():
 
 
 def test_an_episode_that_never_ends_stops_the_run_with_a_warning():
-    result = qjax.sweep("q-learning", FiniteMDP.from_table([[[(1, 0, 1, False)]]]), seeds=1, episodes=5)
+    result = qjax.sweep(
+        "q-learning", FiniteMDP.from_table([[[(1, 0, 1, False)]]]), seeds=1, episodes=5
+    )
     assert (result.runs.episodes[0], result.runs.steps[0]) == (0, 1_000_000)
     assert "stopped early" in result.warnings()[-1]
 
@@ -142,7 +157,10 @@ def test_an_action_out_of_range_flags_the_run():
 def test_a_runs_memory_does_not_grow_with_its_steps():
     env = qjax.make_env("CartPole-v1")
     tasks = [Task(qjax.make_agent("dqn", env), env, Budget.of(steps=n)) for n in (10**4, 10**7)]
-    assert len({bytes_of(jax.eval_shape(loop.start, task, np.zeros(2, np.uint32))) for task in tasks}) == 1
+    assert (
+        len({bytes_of(jax.eval_shape(loop.start, task, np.zeros(2, np.uint32))) for task in tasks})
+        == 1
+    )
 
 
 @pytest.mark.parametrize("envs", [(), (7,), (300,)])
@@ -176,14 +194,18 @@ def test_a_sweep_larger_than_memory_runs_in_tiles(monkeypatch):
 
 
 def test_a_deep_agent_on_a_table_gets_its_true_error():
-    result = qjax.sweep("stable-dqn", "GridWorld", seeds=2, steps=3000, settings={"env.layout": "S.G", "n_step": 1})
+    result = qjax.sweep(
+        "stable-dqn", "GridWorld", seeds=2, steps=3000, settings={"env.layout": "S.G", "n_step": 1}
+    )
     assert result.runs.optimal_value.tolist() == pytest.approx([-1.99] * 2)
     assert result.runs.regret.tolist() == [0, 0]
     assert result.runs.value_error.max() < 0.05
 
 
 def test_an_agent_without_a_varied_setting_runs_once():
-    result = qjax.sweep(["sarsa", "sarsa-lambda"], CLIFF, seeds=1, episodes=5, grid={"trace_decay": [0, 0.5]})
+    result = qjax.sweep(
+        ["sarsa", "sarsa-lambda"], CLIFF, seeds=1, episodes=5, grid={"trace_decay": [0, 0.5]}
+    )
     assert result.runs.trace_decay.isna().tolist() == [True, False, False]
     assert result.runs.steps[0] == result.runs.steps[1]
 

@@ -39,14 +39,24 @@ MIXED = spaces.Dict(a=spaces.Discrete(3), b=spaces.MultiBinary(2))
     [
         ("q-learning", spaces.Discrete(3, start=-1), [-1, 1]),
         ("q-learning", MIXED, [{"b": np.array([0, 1]), "a": 2}, {"a": 2, "b": np.array([1, 1])}]),
-        ("dqn", spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 3])]), [(0, [1, 2]), (0, [1, 1])]),
-        ("dqn", spaces.Dict(x=BOX, n=spaces.Discrete(2)), [{"x": np.ones(2), "n": n} for n in (0, 1)]),
+        (
+            "dqn",
+            spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 3])]),
+            [(0, [1, 2]), (0, [1, 1])],
+        ),
+        (
+            "dqn",
+            spaces.Dict(x=BOX, n=spaces.Discrete(2)),
+            [{"x": np.ones(2), "n": n} for n in (0, 1)],
+        ),
         ("dqn", IMAGE, [np.full((6, 6, 3), shade, np.uint8) for shade in (0, 255)]),
         ("pqn", BOX, [np.ones(2), -np.ones(2)]),
     ],
 )
 def test_every_kind_of_observation_is_learned(agent, space, cues):
-    result = qjax.sweep(agent, lambda: Cue(space, cues), seeds=2, steps=2048 if agent == "pqn" else 400)
+    result = qjax.sweep(
+        agent, lambda: Cue(space, cues), seeds=2, steps=2048 if agent == "pqn" else 400
+    )
     assert result.scores().tolist() == [1, 1]
 
 
@@ -92,7 +102,9 @@ def test_an_old_gymnax_is_refused(monkeypatch):
 
 
 @pytest.mark.gymnax
-@pytest.mark.parametrize("name", ["Breakout-MinAtar", "Catch-bsuite", "DeepSea-bsuite", "CartPole-v1"])
+@pytest.mark.parametrize(
+    "name", ["Breakout-MinAtar", "Catch-bsuite", "DeepSea-bsuite", "CartPole-v1"]
+)
 def test_gymnax_worlds_keep_the_contract(name):
     pytest.importorskip("gymnax")
     with jax.numpy_rank_promotion("allow"):

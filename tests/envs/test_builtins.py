@@ -11,7 +11,13 @@ import qjax
 from qjax.envs.registry import ENVS
 
 KEYS = jax.random.split(jax.random.key(0), 4000)
-TABLES = ["CliffWalking-v1", "CliffWalkingSlippery-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "Taxi-v4"]
+TABLES = [
+    "CliffWalking-v1",
+    "CliffWalkingSlippery-v1",
+    "FrozenLake-v1",
+    "FrozenLake8x8-v1",
+    "Taxi-v4",
+]
 PHYSICS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
 
 
@@ -39,7 +45,10 @@ def test_the_whole_table_equals_gymnasiums(name):
 @pytest.mark.parametrize("name", [*TABLES, "WindyGrid-v0", "RandomWalk5-v0", "Baird-v0"])
 def test_steps_and_resets_sample_the_table(name):
     env = qjax.make_env(name)
-    model, step = env.model(), jax.jit(jax.vmap(lambda *inputs: env.step(*inputs)[1][:3], (0, None, None)))
+    model, step = (
+        env.model(),
+        jax.jit(jax.vmap(lambda *inputs: env.step(*inputs)[1][:3], (0, None, None))),
+    )
     for state, action in np.ndindex(model.allowed.shape):
         expected = outcomes(model, state, action)
         seen = np.stack(step(KEYS, np.int32(state), np.int32(action)), 1)
@@ -60,7 +69,11 @@ def test_limits_and_actions_equal_gymnasiums(name):
 
 @pytest.mark.parametrize("name", PHYSICS)
 def test_physics_match_gymnasium_step_by_step(name):
-    ours, theirs, generator = qjax.make_env(name), gymnasium.make(name).unwrapped, np.random.default_rng(0)
+    ours, theirs, generator = (
+        qjax.make_env(name),
+        gymnasium.make(name).unwrapped,
+        np.random.default_rng(0),
+    )
     step, endings = jax.jit(ours.step), 0
     theirs.reset(seed=0)
     for _ in range(4000):

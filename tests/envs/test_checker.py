@@ -11,7 +11,11 @@ def world(step, **members):
     def reset(self, key):
         return jnp.int32(0), jnp.int32(0)
 
-    members = {"num_actions": 2, "reset": reset, "step": lambda self, key, s, a: step(s, a)} | members
+    members = {
+        "num_actions": 2,
+        "reset": reset,
+        "step": lambda self, key, s, a: step(s, a),
+    } | members
     return type("World", (qjax.Env,), members)()
 
 
@@ -29,7 +33,10 @@ COUNTER = itertools.count()
         (world(lambda s, a: (s, TimeStep(s, jnp.ones(1), False))), "reward must be a scalar"),
         (world(lambda s, a: (s, TimeStep(s, 1.0, a))), "terminated must be a bool"),
         (world(lambda s, a: (s, TimeStep(s, 1 / a, False))), "reward that is NaN or infinite"),
-        (world(lambda s, a: (s + a, TimeStep(s + a, 1, False)), num_states=3), "observation 3, outside"),
+        (
+            world(lambda s, a: (s + a, TimeStep(s + a, 1, False)), num_states=3),
+            "observation 3, outside",
+        ),
         (world(lambda s, a: (s, TimeStep(s, next(COUNTER), False))), "not pure"),
         (world(lambda s, a: (s, TimeStep(s, 1.0, False)), num_actions=0), "num_actions"),
         (qjax.Env(), "does not define num_actions"),

@@ -23,7 +23,9 @@ CLIFF = qjax.make_env("CliffWalking-v1")
 def test_known_optima(name, optimum, within_limit):
     env = qjax.make_env(name)
     assert exact.solve(env, 0.99).start_value == pytest.approx(optimum, abs=1e-6)
-    assert exact.best_return_within(env, env.time_limit or 1000) == pytest.approx(within_limit, abs=1e-6)
+    assert exact.best_return_within(env, env.time_limit or 1000) == pytest.approx(
+        within_limit, abs=1e-6
+    )
 
 
 def exploring_value(env, epsilon=0.1):
@@ -56,8 +58,12 @@ def test_the_windy_grid():
 
 
 def test_the_random_walks():
-    assert exact.solve(qjax.make_env("RandomWalk5-v0"), 1).values[1:6] == pytest.approx(np.arange(1, 6) / 6)
-    assert exact.solve(qjax.make_env("RandomWalk19-v0"), 1).values[1:20] == pytest.approx(np.arange(-9, 10) / 10)
+    assert exact.solve(qjax.make_env("RandomWalk5-v0"), 1).values[1:6] == pytest.approx(
+        np.arange(1, 6) / 6
+    )
+    assert exact.solve(qjax.make_env("RandomWalk19-v0"), 1).values[1:20] == pytest.approx(
+        np.arange(-9, 10) / 10
+    )
 
 
 def test_bairds_weights():
@@ -77,13 +83,22 @@ def test_bairds_weights():
 def loop_paying(*rewards, exit_reward=None):
     """A ring of states; with `exit_reward`, a second action leaves it."""
     leave = [] if exit_reward is None else [[(1, 0, exit_reward, True)]]
-    ring = [[[(1, (i + 1) % len(rewards), reward, False)], *leave] for i, reward in enumerate(rewards)]
+    ring = [
+        [[(1, (i + 1) % len(rewards), reward, False)], *leave] for i, reward in enumerate(rewards)
+    ]
     return FiniteMDP.from_table(ring)
 
 
 @pytest.mark.parametrize(
     ("rewards", "value"),
-    [((0,), 0), ((-1,), -np.inf), ((1,), np.inf), ((3, -1), np.inf), ((1, -3), -np.inf), ((1, -1), np.nan)],
+    [
+        ((0,), 0),
+        ((-1,), -np.inf),
+        ((1,), np.inf),
+        ((3, -1), np.inf),
+        ((1, -3), -np.inf),
+        ((1, -1), np.nan),
+    ],
 )
 def test_loops_at_gamma_one(rewards, value):
     values = exact.policy_values(loop_paying(*rewards), [0] * len(rewards), 1)
@@ -112,15 +127,21 @@ def test_random_mdps_against_trying_every_policy(gamma, epsilon):
     generator = np.random.default_rng(1)
     for _ in range(25):
         ends = generator.random((4, 2, 2)) < 0.25
-        rewards = np.where(ends, generator.integers(-4, 5, ends.shape), -generator.integers(0, 2, ends.shape))
+        rewards = np.where(
+            ends, generator.integers(-4, 5, ends.shape), -generator.integers(0, 2, ends.shape)
+        )
         chances = np.array([[1, 0], [0.3, 0.7]])[generator.integers(2, size=(4, 2))]
         successors = generator.integers(4, size=ends.shape)
         env = FiniteMDP.from_table(np.stack([chances, successors, rewards, ends], -1).tolist())
-        policies = (1 - epsilon) * np.eye(2)[list(itertools.product(range(2), repeat=4))] + epsilon / 2
+        policies = (1 - epsilon) * np.eye(2)[
+            list(itertools.product(range(2), repeat=4))
+        ] + epsilon / 2
         best = np.max([exact.policy_values(env, policy, gamma) for policy in policies], 0)
         solution = exact.solve(env, gamma, epsilon)
         np.testing.assert_allclose(solution.values, best, atol=1e-8)
-        np.testing.assert_allclose(exact.policy_values(env, solution.policy, gamma), best, atol=1e-8)
+        np.testing.assert_allclose(
+            exact.policy_values(env, solution.policy, gamma), best, atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("gamma", [0.99, 1])
@@ -130,4 +151,6 @@ def test_a_winding_200_by_200_map(gamma):
     layout = "S" + "\n".join(rows)[1:-200] + "G" + "#" * 199
     steps = 100 * 199 + 199
     expected = -steps if gamma == 1 else -(1 - gamma**steps) / (1 - gamma)
-    assert exact.solve(qjax.make_env("GridWorld", layout=layout), gamma).start_value == pytest.approx(expected)
+    assert exact.solve(
+        qjax.make_env("GridWorld", layout=layout), gamma
+    ).start_value == pytest.approx(expected)

@@ -19,7 +19,9 @@ def noise(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("sizes", [(32, 4, 64), (32, 64, 64), (32, 64, 2), (50, 100, 70), (8, 256, 256)])
+@pytest.mark.parametrize(
+    "sizes", [(32, 4, 64), (32, 64, 64), (32, 64, 2), (50, 100, 70), (8, 256, 256)]
+)
 def test_matmul_and_its_gradients(sizes):
     x, w, upstream = noise(*sizes[:2]), noise(*sizes[1:]), noise(sizes[0], sizes[2])
     y, backward = jax.vjp(matmul, x, w)
@@ -31,7 +33,9 @@ def test_layer_norm_equals_flax():
     x, variables = noise(8, 20), {"params": {"scale": noise(20), "bias": noise(20) + 1}}
 
     def outcome(module):
-        return jax.value_and_grad(lambda v, x: jnp.sum(jnp.sin(module.apply(v, x))), (0, 1))(variables, x)
+        return jax.value_and_grad(lambda v, x: jnp.sum(jnp.sin(module.apply(v, x))), (0, 1))(
+            variables, x
+        )
 
     chex.assert_trees_all_close(outcome(networks.LayerNorm()), outcome(nn.LayerNorm()), atol=1e-4)
 
@@ -68,8 +72,8 @@ def test_noisy_layers_follow_the_paper():
     variables = layer.init(KEY, x)
     outputs = jax.vmap(lambda key: layer.apply(variables, x, key))(jax.random.split(KEY, 50_000))
     spread, moment = 0.5 / 2, np.sqrt(2 / np.pi)  # E|ε|, the variance of sign(ε)√|ε|
-    assert outputs.mean(0) == pytest.approx(layer.apply(variables, x), abs=0.01)
-    assert outputs.var(0) == pytest.approx(spread**2 * moment * (4 * moment + 1), rel=0.05)
+    np.testing.assert_allclose(outputs.mean(0), layer.apply(variables, x), atol=0.01)
+    np.testing.assert_allclose(outputs.var(0), spread**2 * moment * (4 * moment + 1), rtol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,9 @@ def test_noisy_layers_follow_the_paper():
 def test_optimizers_equal_optax(ours, theirs):
     states = [optimizer.init(noise(5)) for optimizer in (ours, theirs)]
     for grads in noise(20, 5):
-        steps, states = zip(ours.update(grads, states[0]), theirs.update(grads, states[1]), strict=True)
+        steps, states = zip(
+            ours.update(grads, states[0]), theirs.update(grads, states[1]), strict=True
+        )
         np.testing.assert_allclose(*steps, rtol=1e-4)
 
 
@@ -97,5 +103,7 @@ def test_the_normalizer_holds_the_moments_of_all_it_has_seen():
 def test_inputs():
     digits = encode(Spec(2, num_states=6, factors=(2, 3)), jnp.array([5]))
     assert digits.tolist() == [[0, 1, 0, 0, 1]]
-    stacked = encode(Spec(2, (4, 5, 6), "uint8", frame_stack=4), jnp.full((1, 4, 5, 6), 255, jnp.uint8))
+    stacked = encode(
+        Spec(2, (4, 5, 6), "uint8", frame_stack=4), jnp.full((1, 4, 5, 6), 255, jnp.uint8)
+    )
     assert (stacked.shape, stacked.max()) == ((1, 5, 6, 4), 1)

@@ -29,7 +29,9 @@ def test_epsilon_greedy(q, epsilon, expected):
 
 
 def test_greedy_splits_ties():
-    assert shares(policies.greedy, [0, 0, -1, 0]) == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3], abs=0.005)
+    assert shares(policies.greedy, [0, 0, -1, 0]) == pytest.approx(
+        [1 / 3, 1 / 3, 0, 1 / 3], abs=0.005
+    )
 
 
 def test_softmax():

@@ -14,7 +14,9 @@ def draws(use, seeds, steps):
     def one(seed, step):
         return random.uniform(stream(jnp.array([0, seed], jnp.uint32), use, step))
 
-    return np.asarray(jax.vmap(jax.vmap(one, (None, 0)), (0, None))(jnp.arange(seeds), jnp.arange(steps)))
+    return np.asarray(
+        jax.vmap(jax.vmap(one, (None, 0)), (0, None))(jnp.arange(seeds), jnp.arange(steps))
+    )
 
 
 def test_draws_are_independent_across_steps_seeds_and_uses():
@@ -32,8 +34,12 @@ def test_distributions():
 
 
 def test_choice_follows_the_weights():
-    picks = jax.vmap(random.choice, (0, None))(random.split(KEY, 40_000), jnp.array([0, 1.0, 0, 3, 0]))
-    assert np.bincount(picks, minlength=5) / 40_000 == pytest.approx([0, 0.25, 0, 0.75, 0], abs=0.01)
+    picks = jax.vmap(random.choice, (0, None))(
+        random.split(KEY, 40_000), jnp.array([0, 1.0, 0, 3, 0])
+    )
+    assert np.bincount(picks, minlength=5) / 40_000 == pytest.approx(
+        [0, 0.25, 0, 0.75, 0], abs=0.01
+    )
     assert set(picks.tolist()) == {1, 3}
 
 

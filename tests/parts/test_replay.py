@@ -65,7 +65,11 @@ def test_the_sum_does_not_drift_and_an_empty_slot_is_never_drawn():
 
 @pytest.mark.parametrize("capacity", [1, 16, 17, 300, 5000])
 def test_the_tree_agrees_with_a_running_sum_under_random_operations(capacity):
-    generator, naive, tree = np.random.default_rng(capacity), np.zeros(capacity), SumTree.empty(capacity)
+    generator, naive, tree = (
+        np.random.default_rng(capacity),
+        np.zeros(capacity),
+        SumTree.empty(capacity),
+    )
     change, find = jax.jit(SumTree.set), jax.jit(SumTree.find)
     for _ in range(100):
         slots = generator.integers(capacity, size=8)

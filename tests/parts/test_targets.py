@@ -13,7 +13,9 @@ from qjax.parts import categorical, losses, targets, windows
 
 @pytest.mark.parametrize(("size", "expected"), [(0.5, 37.5), (0.1, 31.5), (1, 45)])
 def test_the_commute(size, expected):
-    assert targets.td_update(30, targets.td_target(10.0, 1.0, 35.0), size) == pytest.approx(expected)
+    assert targets.td_update(30, targets.td_target(10.0, 1.0, 35.0), size) == pytest.approx(
+        expected
+    )
 
 
 @given(st.floats(0, 1), st.floats(-100, 100), st.lists(st.floats(-100, 100), max_size=20))
@@ -48,7 +50,9 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(terminated, expected):
     assert (folded.obs, folded.next_obs) == (0, 2)
 
 
-@pytest.mark.parametrize(("done", "expected"), [([0, 0, 0], [20, 30, 40]), ([0, 1, 0], [15, 20, 40])])
+@pytest.mark.parametrize(
+    ("done", "expected"), [([0, 0, 0], [20, 30, 40]), ([0, 1, 0], [15, 20, 40])]
+)
 def test_lambda_returns(done, expected):
     values = jnp.array([10.0, 20, 40])
     returns = targets.lambda_returns(jnp.zeros(3), jnp.ones(3), values, jnp.array(done, bool), 0.5)
@@ -61,13 +65,17 @@ def test_lambda_returns(done, expected):
 )
 def test_c51_keeps_mass_that_lands_on_an_atom(reward, discount, expected):
     chances = jnp.array([[0.2], [0.3], [0.5]])
-    projected = categorical.project(jnp.arange(3.0), chances, jnp.array([reward]), jnp.array([discount]))
+    projected = categorical.project(
+        jnp.arange(3.0), chances, jnp.array([reward]), jnp.array([discount])
+    )
     assert projected[:, 0] == pytest.approx(expected)
 
 
 def test_c51_keeps_mass_at_the_top():
     rewards = jnp.array([0.0, 1, 499.9999, 500, 1e6])
-    projected = categorical.project(jnp.linspace(0, 500, 31), jnp.full((31, 5), 1 / 31), rewards, jnp.ones(5))
+    projected = categorical.project(
+        jnp.linspace(0, 500, 31), jnp.full((31, 5), 1 / 31), rewards, jnp.ones(5)
+    )
     assert projected.sum(0) == pytest.approx(np.ones(5), abs=1e-6)
 
 

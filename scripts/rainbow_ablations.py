@@ -1,0 +1,44 @@
+"""Each part of Rainbow added to dqn, and removed from rainbow, on the three control tasks."""
+
+from common import panels, publish, save, table
+
+import qjax
+
+STEPS = {"CartPole-v1": 20_000, "Acrobot-v1": 20_000, "MountainCar-v0": 40_000}
+SEEDS = 8
+PARTS = {
+    "double": ("double", True, False),
+    "prioritised replay": ("replay", "prioritized", "uniform"),
+    "dueling": ("dueling", True, False),
+    "3-step returns": ("n_step", 3, 1),
+    "C51": ("distributional", True, False),
+    "noisy layers": ("exploration", "noisy", "epsilon"),
+}
+ADDED = {"dqn": "dqn"} | {
+    f"+ {part}": {"use": "dqn", key: on} for part, (key, on, _) in PARTS.items()
+}
+REMOVED = {"rainbow": "rainbow"} | {
+    f"− {part}": {"use": "rainbow", key: off} for part, (key, _, off) in PARTS.items()
+}
+
+if __name__ == "__main__":
+    axes, tables = iter(panels(2, 3, 4.8, 3.4)), []
+    for agents in (ADDED, REMOVED):
+        rows = [{"agent": name} for name in agents]
+        for task, steps in STEPS.items():
+            result = qjax.sweep(agents, task, seeds=SEEDS, steps=steps, eval_every=steps)
+            ax = result.plot_intervals(ax=next(axes))
+            for row in rows:
+                row[task] = str(result.select(agent=row["agent"]).estimate())
+        tables.append(table(rows))
+    save(ax, "rainbow_ablations")
+    budgets = ", ".join(f"{steps:,}" for steps in STEPS.values())
+    publish(
+        "rainbow_ablations",
+        "Rainbow's parts",
+        f"Mean return of the last network over {SEEDS} seeds [95% interval], after {budgets} steps. The budgets are"
+        " short, so the table shows early learning. `rainbow` also normalises its inputs and anneals its"
+        " learning rate, so it is not `dqn` plus the six parts.",
+        *tables,
+        figures=("rainbow_ablations",),
+    )
