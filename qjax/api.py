@@ -90,12 +90,13 @@ def train(
     It can be mapped over `key` and over any number in `agent` or `env`. `jax.random.key(n)` gives
     the run that a sweep calls seed n.
     """
-    world, name = make_env(env), recommended.task_name(env)
+    world = make_env(env)
+    name = recommended.task_name(env, world)
     if isinstance(world, Gymnasium):
         raise InputError("a Gymnasium environment is not a pure function; use qjax.sweep")
     if not isinstance(key, jax.Array) or jnp.shape(jax.random.key_data(key))[:-1] != ():
         raise InputError("key must be one key, such as jax.random.key(0); use jax.vmap for many")
-    learner = recommended.agent_for(agent, name, world).configure({}).bind(world.spec())
+    learner = recommended.agent_for(agent, name).configure({}).bind(world.spec())
     length = {"steps": steps, "episodes": episodes}
     if steps is None and episodes is None:
         length |= recommended.budget(name, world, [learner])

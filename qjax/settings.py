@@ -139,7 +139,7 @@ class Settings:
             if part:
                 values[name] = _with_part(key, rules[name], values[name], value)
         configured = self.replace(**values)
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(configured)):
+        if not is_traced(configured):
             configured.check()
         return configured
 
@@ -157,9 +157,14 @@ def _with_part(key: str, rule: Rule, current: Any, value: Any) -> Schedule:
     return coerce(name, rule, dataclasses.replace(schedule, **{part: value}))
 
 
+def is_traced(tree: Any) -> bool:
+    """Whether any of its numbers is unknown until the program runs."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def coerce(name: str, rule: Rule, value: Any) -> Any:
     """`value` in the field's own type, or an `InputError` that names the field."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if is_traced(value):
         return value
     return _READERS[rule.kind](name, rule, value)
 

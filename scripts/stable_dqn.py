@@ -36,6 +36,12 @@ if __name__ == "__main__":
         for agent in result.values("agent")
     ]
 
+    # Given as an object, the agent takes nothing from the table of settings for each task.
+    shared = qjax.sweep(qjax.make_agent("stable-dqn"), TASKS[0], seeds=50)
+    scores.insert(
+        1, {"agent": "stable-dqn, without CartPole's own target_period", TASKS[0]: score(shared)}
+    )
+
     undone = {
         f"{key}={getattr(ARTICLE, key)}": {"use": "stable-dqn", key: getattr(ARTICLE, key)}
         for key in INGREDIENTS

@@ -69,7 +69,7 @@ def test_sweep_then_play(run_cli, tmp_path):
     assert runs.epsilon.unique().tolist() == ["0.1", "linear(1.0, 0.0, 50.0 %)"]
     assert "other settings" in run_cli(line)[2]
     assert (
-        "q-learning, CliffWalking-v1, 0.1, seed 1, last policy, return -13"
+        "q-learning, CliffWalking-v1, epsilon=0.1, seed 1, last policy, return -13"
         in run_cli("play a --agent q-learning --where epsilon=0.1 --seed 1 --last")[1]
     )
     assert (tmp_path / "a/play.gif").exists()

@@ -23,6 +23,10 @@ _FIRST = [
 LOWER_IS_BETTER = ("regret", "value_error", "loss", "final_length", "train_length")
 
 
+def _words(labels: dict[str, Any], keys: list[str]) -> str:
+    return ", ".join(labels[k] if k in ("agent", "env") else f"{k}={labels[k]}" for k in keys)
+
+
 class Series(NamedTuple):
     """All seeds of one agent in one environment with one choice of settings."""
 
@@ -33,6 +37,9 @@ class Series(NamedTuple):
     def labels(self) -> dict[str, Any]:
         """`agent`, `env` and the varied settings that apply to it."""
         return self.record["labels"]
+
+    def __str__(self) -> str:
+        return _words(self.labels, list(self.labels))
 
     def part(self, name: str) -> Arrays:
         """The `summary`, the `curves`, or the `last` or `best` networks."""
@@ -105,11 +112,7 @@ class Data:
     def name(self, series: Series, without: tuple[str, ...] = ()) -> str:
         """A series' name in a legend: only what sets it apart."""
         shown = [key for key in self.varying if key in series.labels and key not in without]
-        words = [
-            str(series.labels[k]) if k in ("agent", "env") else f"{k}={series.labels[k]}"
-            for k in shown
-        ]
-        return ", ".join(words) or series.labels["agent"]
+        return _words(series.labels, shown) or series.labels["agent"]
 
     def select(self, labels: dict[str, Any] | None = None, /, **more: Any) -> Self:
         """The series with these labels; a list matches any of its values.

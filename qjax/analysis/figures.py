@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from qjax.analysis import stats, tables
 from qjax.analysis.data import Data, Series
@@ -61,13 +62,16 @@ def finish(ax: Axes, title: str, note: str, xlabel: str, ylabel: str) -> Axes:
 
 
 def legend(ax: Axes) -> None:
-    """A legend, beside the axes if it would hide much of them."""
+    """A legend, under the axes if it would hide much of them."""
     lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     labels = [str(line.get_label()) for line in lines]
-    place: dict[str, Any] = (
-        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > 5 else {}
-    )
-    ax.legend(lines, labels, fontsize=8, frameon=False, **place)
+    columns = max(1, min(5, 90 // (8 + max(map(len, labels)))))
+    below: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, -0.16),
+        "ncols": columns,
+    }
+    ax.legend(lines, labels, fontsize=8, frameon=False, **(below if len(lines) > 5 else {}))
 
 
 def _band_note(data: Data, statistic: str, mark: str = "band") -> str:
@@ -102,7 +106,7 @@ def curves(data: Data, metric: str, statistic: str, ax: Axes | None) -> Axes:
     if len({unit for _, _, unit in lines}) > 1:
         raise InputError("these budgets are partly in steps and partly in episodes; select one env")
     bands = [stats.bands([values.T], statistic) for _, values, _ in lines]
-    ax = new_axes(ax, 9 if len(lines) > 5 else 6.8)
+    ax = new_axes(ax, height=5 if len(lines) > 5 else 4.2)
     for index, series in enumerate(data.series):
         positions, (value, low, high) = lines[index][0], bands[index]
         marker = "o" if len(positions) == 1 else None
@@ -176,6 +180,12 @@ def sensitivity(data: Data, key: str | None, metric: str, statistic: str, ax: Ax
     finish(ax, _title(data), _band_note(data, statistic, "bars"), text(key), metric_name(metric))
     if not _is_numeric(values):
         ax.set_xticks(range(len(values)), map(text, values))
+    elif ax.get_xscale() == "log":
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if max(values) < 1e3 * min(values) else (1,))
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     return ax
 
 

@@ -51,15 +51,15 @@ def _metric(result: "Result") -> str:
     )
 
 
-def _leaders(result: "Result") -> "Result":
-    """As many of the best series as one figure can show, in the study's order."""
+def _leaders(result: "Result", most: int) -> "Result":
+    """The `most` best series, in the study's order."""
     sign = 1 if _metric(result) == "value_error" else -1
     scores = [sign * np.mean(series.column("summary", _metric(result))) for series in result.series]
-    return result.subset([result.series[i] for i in sorted(np.argsort(scores)[:_MOST_LINES])])
+    return result.subset([result.series[i] for i in sorted(np.argsort(scores)[:most])])
 
 
 def _learning(result: "Result") -> Iterator[Figure]:
-    shown = _leaders(result)
+    shown = _leaders(result, _MOST_LINES)
     some = (
         f", for the best {len(shown.series)} of {len(result.series)}"
         if len(result.series) > _MOST_LINES
@@ -86,7 +86,7 @@ def _sensitivity(result: "Result") -> Iterator[Figure]:
 
 
 def _policies(result: "Result") -> Iterator[Figure]:
-    for series in _leaders(result).series[:_MOST_PANELS]:
+    for series in _leaders(result, _MOST_PANELS).series:
         if isinstance(saved_env(series), GridWorld) and saved_agent(series):
             yield Figure("The median run's last policy", result.subset([series]).plot_policy)
 

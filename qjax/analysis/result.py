@@ -204,7 +204,7 @@ class Result(Data):
             raise InputError("a policy map needs a grid world")
         if seed is None:
             seed = self.seeds[np.argsort(self.scores(), kind="stable")[len(self.seeds) // 2]]
-        title = f"{', '.join(map(str, series.labels.values()))}, seed {seed}"
+        title = f"{series}, seed {seed}"
         return policy_map(env, self.policy(seed, which), title, ax)
 
     def top_run(self, which: str = "best", seed: int | None = None) -> tuple[Self, int]:

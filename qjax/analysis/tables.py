@@ -62,6 +62,9 @@ def overview(data: Data, statistic: str = "mean") -> pd.DataFrame:
         for metric in _HEADLINE:
             if metric in columns:
                 row[metric] = str(stats.estimate(columns[metric], statistic))
+        if "regret" in columns:  # one looping policy makes the mean regret infinite
+            close = columns["regret"] <= 0.01 * np.abs(columns["optimal_value"])
+            row["within 1%"] = f"{close.sum()}/{len(close)}"
         flags = [
             flag
             for flag in _FLAGS

@@ -1,6 +1,7 @@
 """What each command does."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -30,14 +32,29 @@ _COUNTS = (
 )
 
 
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 200)
+
+
 def _print_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
         table.add_column(Text(column), overflow="fold")
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
-    console = Console()
-    (console if console.is_terminal else Console(width=200)).print(table)
+    _console().print(table)
+
+
+def _print_in_parts(table: pd.DataFrame, labels: list[str]) -> None:
+    """Split a table that is wider than the terminal, so that no number is folded."""
+    widths = {name: 3 + max(map(len, [name, *cells])) for name, cells in table.items()}
+    parts = [list(labels)]
+    for name in table.columns.drop(labels):
+        if parts[-1] != labels and sum(widths[x] for x in [*parts[-1], name]) > _console().width:
+            parts.append(list(labels))
+        parts[-1].append(name)
+    for part in parts:
+        _print_table(part, table[part].to_numpy())
 
 
 def _once(pairs: list[tuple[str, str]], flag: str) -> dict[str, str]:
@@ -91,7 +108,7 @@ def run_sweep(arguments: Namespace) -> None:
         return
     table = result.table()
     print(tables.caption(result))
-    _print_table(table.columns, table.to_numpy())
+    _print_in_parts(table, [key for key in result.keys if key in table])
     for line in result.warnings():
         print("warning:", line)
     if result.seconds:
@@ -119,8 +136,8 @@ def run_play(arguments: Namespace) -> None:
             result = result.select({key: next((v for v in values if _reads_as(text, v)), text)})
     chosen, seed = result.top_run(which, arguments.seed)
     path = Path(arguments.directory, "play.gif")
-    total, labels = chosen.play(path, seed, which), chosen.series[0].labels.values()
-    print(f"{path}: {', '.join(map(str, labels))}, seed {seed}, {which} policy, return {total:g}")
+    total = chosen.play(path, seed, which)
+    print(f"{path}: {chosen.series[0]}, seed {seed}, {which} policy, return {total:g}")
 
 
 def _reads_as(text: str, value: Any) -> bool:
@@ -143,7 +160,7 @@ def run_solve(arguments: Namespace) -> None:
         key.removeprefix("env."): text for key, text in _once(arguments.set, "--set").items()
     }
     env, gamma = make_env(arguments.env, **settings), arguments.gamma
-    gamma = recommended.gamma(recommended.task_name(arguments.env), env) if gamma is None else gamma
+    gamma = recommended.gamma(recommended.task_name(arguments.env, env)) if gamma is None else gamma
     model = model_of(env)
     best = exact.solve(model, gamma)
     facts: dict[str, Any] = {"env": arguments.env, "gamma": float(gamma)}

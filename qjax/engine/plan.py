@@ -103,11 +103,11 @@ def _budget(study: Study, task: str, env: Env, agents: list[Agent]) -> Budget:
 
 
 def _pair_points(study: Study, env_entry: Entry) -> Iterator[Point]:
-    base_env, task = find_env(env_entry.source), recommended.task_name(env_entry.source)
-    base_env = base_env.configure(env_entry.settings)
+    base_env = find_env(env_entry.source).configure(env_entry.settings)
+    task = recommended.task_name(env_entry.source, base_env)
     default = recommended.agent_name(base_env)
     entries = study.agent or (Entry(default, default, {}),)
-    bases = [recommended.agent_for(entry.source, task, base_env) for entry in entries]
+    bases = [recommended.agent_for(entry.source, task) for entry in entries]
     budget = _budget(study, task, base_env, bases)
     worlds: dict[str, tuple[Env, set[str], Any]] = {}
     for (entry, base), choice in itertools.product(

@@ -1,6 +1,10 @@
 """What runs when the user does not say: the agent, its settings for a task, and the budget."""
 
+import functools
 from typing import Any
+
+import jax
+import numpy as np
 
 from qjax.agents.deep import DeepAgent
 from qjax.agents.linear import LinearQ
@@ -11,6 +15,7 @@ from qjax.core import Agent, Env
 from qjax.envs.grid import GridWorld
 from qjax.envs.gymnasium import Atari, Gymnasium
 from qjax.envs.registry import ENVS, find_env, is_map_file
+from qjax.settings import is_traced
 
 # The settings and episodes of the article's or the book's experiment in each of these worlds.
 _CLASSROOM: dict[str, tuple[dict[str, Any], int]] = {
@@ -32,13 +37,28 @@ _PER_TASK: dict[tuple[str, str], dict[str, Any]] = {
 _DEEP_STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 100_000, "MountainCar-v0": 120_000}
 
 
-def task_name(source: Any) -> str:
-    """The id that the tables above know an environment by, whichever library runs it."""
+def _outline(env: Env) -> Any:
+    leaves, tree = jax.tree.flatten(env)
+    return tree, [np.shape(leaf) for leaf in leaves]
+
+
+@functools.cache
+def _built_ins() -> dict[str, Env]:
+    return {name: make().configure({}) for name, make in ENVS.items()}
+
+
+def task_name(source: Any, env: Env) -> str:
+    """The id that the tables above know an environment by, however it was given."""
     if is_map_file(source):
         return "GridWorld"
-    return (
-        source.removeprefix("gymnasium:").removeprefix("gymnax:") if isinstance(source, str) else ""
-    )
+    if isinstance(source, str) and (source in ENVS or source.startswith(("gymnasium:", "gymnax:"))):
+        return source.removeprefix("gymnasium:").removeprefix("gymnax:")
+    if isinstance(env, Gymnasium):
+        return env.source if isinstance(env.source, str) else ""
+    alike = [name for name, other in _built_ins().items() if _outline(other) == _outline(env)]
+    if len(alike) > 1 and not is_traced(env):  # the two cliffs differ only in a number
+        alike.sort(key=lambda name: _built_ins()[name] != env)
+    return alike[0] if alike else "GridWorld" if isinstance(env, GridWorld) else ""
 
 
 def agent_name(env: Env) -> str:
@@ -48,22 +68,21 @@ def agent_name(env: Env) -> str:
     return "q-learning" if env.num_states else "stable-dqn"
 
 
-def gamma(task: str, env: Env) -> float:
+def gamma(task: str) -> float:
     """The discount of tabular agents, and of `qjax solve`."""
-    is_map = isinstance(env, GridWorld) and (task == "GridWorld" or task not in ENVS)
-    return 1.0 if task in _CLASSROOM or is_map else 0.99
+    return 1.0 if task in (*_CLASSROOM, "GridWorld") else 0.99
 
 
-def agent_for(source: Any, task: str, env: Env | None) -> Agent:
+def agent_for(source: Any, task: str | None) -> Agent:
     """The agent that `source` stands for. A preset's name also brings its settings for the task."""
     agent = find_agent(source)
-    if env is None or not isinstance(source, str) or ":" in source:
+    if task is None or not isinstance(source, str) or ":" in source:
         return agent
     settings = _PER_TASK.get((source.strip().lower(), task), {})
     if isinstance(agent, Tabular) and not isinstance(agent, LinearQ):
         settings = _CLASSROOM[task][0] if task in _CLASSROOM else _CONVERGING
         settings = {key: value for key, value in settings.items() if agent.accepts(key)}
-        settings["gamma"] = gamma(task, env)
+        settings["gamma"] = gamma(task)
     return agent.configure(settings)
 
 
@@ -91,9 +110,10 @@ def make_agent(source: Any, env: Any = None, /, **settings: Any) -> Agent:
 
     Args:
         source: A preset's name, `module:name`, an `Agent` or its class.
-        env: If given, as for `make_env`, the agent is bound to it. Given by name, it also brings
+        env: If given, as for `make_env`, the agent is bound to it. A preset then also takes
             the recommended settings, as in a sweep.
     """
-    world = None if env is None else find_env(env).configure({})
-    agent = agent_for(source, task_name(env), world).configure(settings)
-    return agent if world is None else agent.bind(world.spec())
+    if env is None:
+        return agent_for(source, None).configure(settings)
+    world = find_env(env).configure({})
+    return agent_for(source, task_name(env, world)).configure(settings).bind(world.spec())

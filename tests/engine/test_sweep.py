@@ -12,6 +12,7 @@ from qjax.engine.budget import Budget
 from qjax.engine.evaluation import evaluate
 from qjax.engine.placement import Layout, Placement, bytes_of
 from qjax.engine.state import Tally, Task
+from qjax.envs.registry import ENVS
 
 CLIFF, KEY = "CliffWalking-v1", jax.random.key(0)
 assert_same = lambda a, b: pd.testing.assert_frame_equal(  # noqa: E731
@@ -218,3 +219,9 @@ def test_confirming_runs_the_winner_on_fresh_seeds(tmp_path):
     assert (best["learning_rate"], best["epsilon"]) == (0.5, min(result.values("epsilon")))
     for again in (result.confirm("train_return"), qjax.load(tmp_path).confirm("train_return")):
         assert (again.only("test").labels, again.seeds) == (best, range(10, 20))
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_recommendations_do_not_depend_on_how_a_world_is_given(name):
+    agent = "q-learning" if qjax.make_env(name).num_states else "stable-dqn"
+    assert qjax.make_agent(agent, qjax.make_env(name)) == qjax.make_agent(agent, name)
