@@ -2,7 +2,8 @@
 
 50 seeds of 30,000 steps, scored greedily on four starts every 2,500. The article shows one or two
 runs of each. It gives no learning rate, activation or initialiser: we use 1e-3, ReLU and Flax's
-default. "Best" is a run's highest evaluation, as in the article; the comparisons use 20 fresh starts.
+default. "Best" is a run's highest evaluation, as in the article; the comparisons use 20 fresh
+starts.
 """
 
 from common import Claim, count, panels, positive, save, share, single_run, table

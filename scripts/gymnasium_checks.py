@@ -16,6 +16,10 @@ def twins(agent: str, task: str) -> list[dict[str, str]]:
     """Different seeds on each side, so that the two samples are independent."""
     hosted = qjax.sweep(agent, f"gymnasium:{task}", seeds=50)
     built_in = qjax.sweep(agent, task, seeds=50, first_seed=50)
+
+    def same_distribution(metric: str) -> float:
+        return stats.ks_2samp(hosted.scores(metric), built_in.scores(metric)).pvalue
+
     return [
         {
             "agent": agent,
@@ -23,7 +27,7 @@ def twins(agent: str, task: str) -> list[dict[str, str]]:
             "score": metric,
             "Gymnasium": str(hosted.estimate(metric)),
             "built-in": str(built_in.estimate(metric)),
-            "Kolmogorov–Smirnov p": f"{stats.ks_2samp(hosted.scores(metric), built_in.scores(metric)).pvalue:.2f}",
+            "Kolmogorov–Smirnov p": f"{same_distribution(metric):.2f}",
         }
         for metric in ("train_return", "best_return", "start_value")
     ]
@@ -56,9 +60,12 @@ def pong() -> str:
     state = jax.eval_shape(agent.init, jax.random.key(0))
     replay = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state.frames, state.memory)))
     return (
-        f"`nature-dqn` ran 5,000 steps of Pong, learning from step 1,000, in {result.seconds['run']:.0f} s, with a last"
-        f" loss of {result.curves.loss[0]:.3g}. Its replay of 100,000 frames takes {replay / 2**30:.2f} GB, and the whole"
-        f" process peaked at {peak:.2f} GB. That is far too short to learn the game: we claim no Atari score."
+        "`nature-dqn` ran 5,000 steps of Pong, learning from step 1,000, in"
+        f" {result.seconds['run']:.0f} s, with a last"
+        f" loss of {result.curves.loss[0]:.3g}. Its replay of 100,000 frames"
+        f" takes {replay / 2**30:.2f} GB, and the whole"
+        f" process peaked at {peak:.2f} GB. That is far too short to"
+        " learn the game: we claim no Atari score."
     )
 
 
@@ -67,13 +74,14 @@ if __name__ == "__main__":
     publish(
         "gymnasium_checks",
         "Gymnasium environments",
-        "The same agent on Gymnasium's environment and on the built-in; means of 50 seeds each [95% interval].",
+        "The same agent on Gymnasium's environment and on the built-in;"
+        " means of 50 seeds each [95% interval].",
         table(twins("q-learning", "CliffWalking-v1") + twins("dqn", "CartPole-v1")),
         "The recommended agent's greedy return, with no settings given:",
         table(
             [
                 improvement("Blackjack-v1", 8, 30_000, 1000),
-                improvement("LunarLander-v3", 6, 60_000, 10),
+                improvement("LunarLander-v3", 4, 60_000, 10),
             ]
         ),
         atari,

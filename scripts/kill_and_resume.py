@@ -15,8 +15,8 @@ KILLS = 20
 SWEEPS = {
     "q-learning": "--env FrozenLake-v1 --steps 120000000",
     "dqn": "--env CartPole-v1 --steps 300000",
-    "rainbow": "--env CartPole-v1 --steps 35000",
-    "pqn": "--env CartPole-v1 --steps 2000000",
+    "rainbow": "--env CartPole-v1 --steps 110000",
+    "pqn": "--env CartPole-v1 --steps 1500000",
 }
 
 
@@ -76,6 +76,7 @@ def trial(agent: str, folder: Path) -> dict[str, object]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rows = [trial(agent, Path(scratch, agent)) for agent in SWEEPS]
-    method = f"Each sweep of 4 seeds gets {KILLS} SIGKILLs and one Ctrl-C. Scores, curves and networks are compared."
+    method = f"Each sweep of 4 seeds gets {KILLS} SIGKILLs and one Ctrl-C."
+    method += " Scores, curves and networks are compared."
     publish("kill_and_resume", "Killed and resumed", method, table(rows))
     sys.exit(not all(row["same bits as unbroken"] for row in rows))

@@ -35,8 +35,10 @@ if __name__ == "__main__":
     publish(
         "minatar",
         "MinAtar Breakout",
-        f"`Breakout-MinAtar` of gymnax {result.manifest['versions']['gymnax']}: three actions, no sticky actions and"
-        " a limit of 1,000 steps, so the scores are not comparable with MinAtar's own. Greedy return of the last"
+        f"`Breakout-MinAtar` of gymnax {result.manifest['versions']['gymnax']}:"
+        " three actions, no sticky actions and"
+        " a limit of 1,000 steps, so the scores are not comparable with"
+        " MinAtar's own. Greedy return of the last"
         f" network, mean of 6 seeds [95% interval]. An untrained network scores {untrained}.",
         table(rows),
         figures=("minatar",),

@@ -9,7 +9,7 @@ AGENTS, SEEDS = ["dqn", "double-dqn"], 20
 
 if __name__ == "__main__":
     result = qjax.sweep(
-        AGENTS, ["CartPole-v1", "Acrobot-v1"], seeds=SEEDS, steps=100_000, eval_every=5000
+        AGENTS, ["CartPole-v1", "Acrobot-v1"], seeds=SEEDS, steps=60_000, eval_every=5000
     )
     rows = []
     for ax, (task, part) in zip(panels(1, 2), result.by_env(), strict=True):
@@ -38,7 +38,8 @@ if __name__ == "__main__":
     publish(
         "overestimation",
         "Predicted value against realised return",
-        f"Predicted less realised at the start, after 100,000 steps; mean of {SEEDS} seeds [95% interval]."
+        "Predicted less realised at the start, after 60,000 steps;"
+        f" mean of {SEEDS} seeds [95% interval]."
         " The time limit cuts at most 0.66 from a realised return.",
         table(rows),
         figures=("overestimation",),

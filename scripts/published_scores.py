@@ -32,8 +32,10 @@ if __name__ == "__main__":
     publish(
         "published_scores",
         "rainbow and pqn against CleanRL's C51 and PQN",
-        "Ours: the last network's greedy return over 20 fresh episodes, mean of seeds 0 to 49 [95% interval];"
-        " tuning used seeds from 1,000. CleanRL's figures are its published means of 3 seeds at 500,000"
+        "Ours: the last network's greedy return over 20 fresh episodes,"
+        " mean of seeds 0 to 49 [95% interval];"
+        " tuning used seeds from 1,000. CleanRL's figures are its"
+        " published means of 3 seeds at 500,000"
         " steps, from its own protocol and settings; we did not run it.",
         table(rows),
     )

@@ -4,8 +4,8 @@ from common import panels, publish, save, table
 
 import qjax
 
-STEPS = {"CartPole-v1": 20_000, "Acrobot-v1": 20_000, "MountainCar-v0": 40_000}
-SEEDS = 8
+STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 30_000, "MountainCar-v0": 60_000}
+SEEDS = 6
 PARTS = {
     "double": ("double", True, False),
     "prioritised replay": ("replay", "prioritized", "uniform"),
@@ -23,10 +23,10 @@ REMOVED = {"rainbow": "rainbow"} | {
 
 if __name__ == "__main__":
     axes, tables = iter(panels(2, 3, 4.8, 3.4)), []
-    for agents in (ADDED, REMOVED):
+    for agents, stretch in ((ADDED, 1), (REMOVED, 2)):
         rows = [{"agent": name} for name in agents]
         for task, steps in STEPS.items():
-            result = qjax.sweep(agents, task, seeds=SEEDS, steps=steps, eval_every=steps)
+            result = qjax.sweep(agents, task, seeds=SEEDS, steps=stretch * steps)
             ax = result.plot_intervals(ax=next(axes))
             for row in rows:
                 row[task] = str(result.select(agent=row["agent"]).estimate())
@@ -36,9 +36,10 @@ if __name__ == "__main__":
     publish(
         "rainbow_ablations",
         "Rainbow's parts",
-        f"Mean return of the last network over {SEEDS} seeds [95% interval], after {budgets} steps. The budgets are"
-        " short, so the table shows early learning. `rainbow` also normalises its inputs and anneals its"
-        " learning rate, so it is not `dqn` plus the six parts.",
+        f"Mean return of the last network over {SEEDS} seeds [95% interval]. `dqn` has {budgets}"
+        " steps, and `rainbow`, which updates every fourth step, twice those: short budgets, which"
+        " show early learning. `rainbow` also has normalised inputs, LayerNorm and a fading"
+        " learning rate, so it is more than `dqn` and the six parts.",
         *tables,
         figures=("rainbow_ablations",),
     )

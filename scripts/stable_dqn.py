@@ -27,41 +27,44 @@ def score(result: qjax.Result) -> str:
 
 
 if __name__ == "__main__":
-    result = qjax.sweep(["stable-dqn", "dqn"], TASKS, seeds=50)
+    fresh = {"seeds": 50, "first_seed": 100}
+    result = qjax.sweep("stable-dqn", TASKS, **fresh)
     for ax, task in zip(panels(1, 3, 4.8), TASKS, strict=True):
         result.select(env=task).plot(statistic="iqm", ax=ax)
     save(ax, "stable_dqn")
-    scores = [
-        {"agent": agent} | {task: score(result.select(agent=agent, env=task)) for task in TASKS}
-        for agent in result.values("agent")
-    ]
 
     # Given as an object, the agent takes nothing from the table of settings for each task.
-    shared = qjax.sweep(qjax.make_agent("stable-dqn"), TASKS[0], seeds=50)
-    scores.insert(
-        1, {"agent": "stable-dqn, without CartPole's own target_period", TASKS[0]: score(shared)}
-    )
+    agent, tuned = qjax.make_agent("stable-dqn"), dict(result.by_env())
+    shared = {
+        task: tuned[task]
+        if qjax.make_agent("stable-dqn", task) == qjax.make_agent(agent, task)
+        else qjax.sweep(agent, task, **fresh)
+        for task in TASKS
+    }
+    scores = [
+        {"settings": name} | {task: score(results[task]) for task in TASKS}
+        for name, results in {"recommended for each task": tuned, "one set for all": shared}.items()
+    ]
 
     undone = {
-        f"{key}={getattr(ARTICLE, key)}": {"use": "stable-dqn", key: getattr(ARTICLE, key)}
+        f"{key}={getattr(ARTICLE, key)}": agent.configure({key: getattr(ARTICLE, key)})
         for key in INGREDIENTS
     }
-    ablation = qjax.sweep(undone, TASKS, seeds=10)
+    ablation = qjax.sweep(undone, TASKS, **fresh | {"seeds": 8})
     losses = [{"put back to dqn's": name} for name in undone]
     for row, name in zip(losses, undone, strict=True):
         for task in TASKS:
-            whole = result.select(agent="stable-dqn", env=task).scores()[: len(ablation.seeds)]
-            row[task] = str(
-                qjax.stats.paired_difference(ablation.select(agent=name, env=task).scores(), whole)
-            )
+            without = ablation.select(agent=name, env=task).scores()
+            row[task] = str(qjax.stats.paired_difference(without, shared[task].scores()[:8]))
     publish(
         "stable_dqn",
         "stable-dqn",
-        "The last network, over 20 fresh episodes, after 30,000, 100,000 and 120,000 steps. Seeds 0 to 49;"
-        " tuning used seeds from 1,000. CartPole shows the seeds at 475 or more, the others the IQM."
-        " Brackets hold 95% intervals.",
+        "The last network over 20 fresh episodes, after 30,000, 100,000 and 120,000 steps, on seeds"
+        " 100 to 149, which tuning never used. CartPole shows the seeds at 475 or more, the others"
+        " the IQM. Brackets hold 95% intervals.",
         table(scores),
-        "Change in the mean return when one setting goes back to `dqn`'s, paired over 10 seeds:",
+        "Change in the mean return when one of the shared settings goes back to `dqn`'s, paired"
+        " over 8 seeds:",
         table(losses),
         figures=("stable_dqn",),
     )

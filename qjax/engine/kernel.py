@@ -73,14 +73,16 @@ def options(is_small: bool, has_all_cores: bool = False) -> dict[str, Any]:
 
 
 def as_one(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` marked to compile as one kernel, if that is safe. Its last argument is its carry.
+    """`function` marked to compile as one kernel, if that is safe.
 
-    The program must be compiled with `options(is_small=True)`.
+    Its last argument is the carry of its loop, or `()`. The program must be compiled with
+    `options(is_small=True)`.
     """
 
     def marked(*inputs: Any) -> Any:
         traced = jax.jit(function)
-        if not survey(jax.make_jaxpr(traced)(*inputs).jaxpr).is_inlinable:
+        has_empty_input = any(leaf.size == 0 for leaf in jax.tree.leaves(inputs))
+        if has_empty_input or not survey(jax.make_jaxpr(traced)(*inputs).jaxpr).is_inlinable:
             return traced(*inputs)
         # The emitter fails on an input that nothing uses, so all are also returned.
         call = _metadata_call()(

@@ -163,10 +163,10 @@ def advance(task: Task, run: Run, fuel: Any, fuse: Fuse = _unchanged) -> Run:
 
 
 def _score(task: Task, params: Any, key: jax.Array, episodes: int, fuse: Fuse) -> Score:
-    def play(agent: Agent, env: Env, params: Any, seed: jax.Array) -> Score:
+    def play(agent: Agent, env: Env, params: Any, seed: jax.Array, carry: tuple[()]) -> Score:
         return evaluate(agent, env, params, random.from_words(seed), episodes)
 
-    return fuse(play)(task.agent, task.env, params, jax.random.key_data(key))
+    return fuse(play)(task.agent, task.env, params, jax.random.key_data(key), ())
 
 
 def conclude(task: Task, log: Log, final: Score, best: Score) -> Trained:

@@ -30,9 +30,15 @@ _CONVERGING = {
     "learning_rate": "harmonic(1, 0, 100 visits)",
     "epsilon": "linear(1, 0.1, 50%)",
 }
-# CartPole's short budget needs more target copies for values to reach their horizon.
 _PER_TASK: dict[tuple[str, str], dict[str, Any]] = {
-    ("stable-dqn", "CartPole-v1"): {"target_period": 30}
+    # A short budget needs more target copies for values to reach their horizon.
+    ("stable-dqn", "CartPole-v1"): {"target_period": 30},
+    ("stable-dqn", "Acrobot-v1"): {
+        "target_period": 150,
+        "n_step": 2,
+        "normalize": False,
+        "epsilon.end": 0.01,
+    },
 }
 _DEEP_STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 100_000, "MountainCar-v0": 120_000}
 

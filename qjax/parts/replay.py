@@ -148,8 +148,8 @@ class PrioritizedReplay(Replay):
     def _draw(self, memory: Memory, key: jax.Array, number: int) -> tuple[jax.Array, jax.Array]:
         assert memory.priorities is not None
         strata = (lax.iota(jnp.float32, number) + random.uniform(key, (number,))) / number
-        slots = memory.priorities.find(strata)
-        logs = jnp.log(memory.priorities.get(slots))
+        slots, priorities = memory.priorities.find(strata)
+        logs = jnp.log(priorities)
         # (N p)^−β, scaled so that the batch's largest weight is 1.
         return slots, jnp.exp(self.correction * (jnp.min(logs) - logs))
 

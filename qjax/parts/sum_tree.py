@@ -41,10 +41,6 @@ class SumTree(NamedTuple):
         """The sum of all slots."""
         return jnp.sum(self.levels[0])
 
-    def get(self, slots: jax.Array) -> jax.Array:
-        """The values of `slots`."""
-        return rows(self.levels[-1].reshape(-1), slots)
-
     def set(self, slots: jax.Array, values: jax.Array) -> Self:
         """Give `slots [B]` new values. A repeated slot takes one of its values."""
         levels = []
@@ -57,8 +53,8 @@ class SumTree(NamedTuple):
             slots, values = nodes, jnp.sum(_children(level, nodes), 0)
         return type(self)(tuple(reversed(levels)))
 
-    def find(self, shares: jax.Array) -> jax.Array:
-        """The slots at `shares [B]` of the total. Rounding can never lead to an empty one."""
+    def find(self, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The slots at `shares [B]` of the total, and their values; never an empty slot."""
         remaining, nodes = shares * self.total, jnp.zeros(shares.shape, jnp.int32)
         for level in self.levels:
             children = _children(level, nodes)
@@ -67,4 +63,5 @@ class SumTree(NamedTuple):
             places = jnp.max(jnp.where(reached, lax.iota(jnp.int32, _WIDTH)[:, None], 0), 0)
             remaining = remaining - jnp.max(jnp.where(reached, before, 0), 0)
             nodes = nodes * _WIDTH + places
-        return nodes
+        chosen = lax.iota(jnp.int32, _WIDTH)[:, None] == places[None]
+        return nodes, jnp.max(jnp.where(chosen, children, 0), 0)

@@ -156,7 +156,7 @@ def test_targets_and_losses_agree_with_rlax(kind, double):
 
 
 def test_pqn_targets_agree_with_rlax():
-    agent, batch = make("pqn", num_envs=4, rollout_steps=16), random_batch(16, 4)
+    agent, batch = make("pqn", num_envs=4, rollout_steps=16, gamma=0.99), random_batch(16, 4)
     learner, ends = agent.init_learner(KEY), batch.discount == 0
     rollout = Transition(batch.obs, batch.action, batch.reward, batch.next_obs, ends, ends)
     values = (

@@ -53,14 +53,14 @@ def test_priorities():
     assert np.bincount(items) / 8000 == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=1e-3)
     assert weights == pytest.approx(np.array([1, 1 / 2, 1 / 5])[items], rel=1e-4)
     newer = replay.add(memory, jnp.array([9]))
-    assert newer.priorities.get(jnp.array([0]))[0] == pytest.approx(5, abs=1e-4)
+    assert newer.priorities.total == pytest.approx(5 + 2 + 5, abs=1e-4)
 
 
 def test_the_sum_does_not_drift_and_an_empty_slot_is_never_drawn():
     tree = SumTree.empty(40).set(jnp.array([0, 1]), jnp.array([1e8, 1]))
     tree = tree.set(jnp.array([0]), jnp.array([0.0]))
     assert tree.total == 1
-    assert tree.find(jnp.array([0, 0.5, 1])).tolist() == [1, 1, 1]
+    assert tree.find(jnp.array([0, 0.5, 1]))[0].tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("capacity", [1, 16, 17, 300, 5000])
@@ -78,8 +78,9 @@ def test_the_tree_agrees_with_a_running_sum_under_random_operations(capacity):
         tree = change(tree, slots, naive[slots].astype(np.float32))
         points = generator.integers(naive.sum(), size=32) + 0.5
         assert tree.total == naive.sum()
-        found = find(tree, (points / naive.sum()).astype(np.float32))
+        found, values = find(tree, (points / naive.sum()).astype(np.float32))
         assert found.tolist() == np.searchsorted(naive.cumsum(), points).tolist()
+        assert values.tolist() == naive[found].tolist()
 
 
 def test_frames_are_stored_once_and_stack_again():

@@ -7,11 +7,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-SCRIPTS = Path(__file__).resolve().parent
+SCRIPTS = Path(__file__).resolve().parents[1]
 
 
 class Timing(NamedTuple):
@@ -24,6 +24,7 @@ class Timing(NamedTuple):
 
 
 Contender = Callable[[], Timing]
+Rows = Iterator[dict[str, Any]]
 
 
 def run_process(command: list[Any], **env: str) -> tuple[str, float, float]:
@@ -51,7 +52,7 @@ def run_process(command: list[Any], **env: str) -> tuple[str, float, float]:
 def peer(
     python: str, script: str, seeds: int, steps: int, *flags: Any, cached: bool = False
 ) -> Contender:
-    """A script that prints its own timings. `cached` spares it compiling where that is not shown."""
+    """A script that prints its own timings. `cached` is for when compiling is not compared."""
     env = {"JAX_COMPILATION_CACHE_DIR": str(Path.home() / ".cache/qjax-peers")} if cached else {}
 
     def measure() -> Timing:
@@ -141,3 +142,17 @@ def best_mode(modes: dict[str, Contender]) -> tuple[str, Contender, Timing]:
     trials = {name: measure() for name, measure in modes.items()}
     name = min(trials, key=lambda name: trials[name].step)
     return name, modes[name], trials[name]
+
+
+def columns(timing: Timing, unit: str = "µs") -> dict[str, str]:
+    step = timing.step * (1000 if unit == "ns" else 1)
+    cells = {
+        f"{unit} per step": f"{step:.3g}" if step < 1000 else f"{step:,.0f}",
+        "compile s": f"{timing.compile:.1f}",
+    }
+    cells |= {"process s": f"{timing.process:.1f}", "peak MB": f"{timing.megabytes:.0f}"}
+    return {name: "" if text == "nan" else text for name, text in cells.items()}
+
+
+DQN = Sweep("dqn", "CartPole-v1", 50, 30_000)
+ONE_EVALUATION = {"eval_every": 10**9, "eval_episodes": 1, "final_episodes": 1}
