@@ -1,18 +1,32 @@
 """Figure 6.3: step sizes on the cliff.
 
 Interim: the first 100 episodes, over 2,000 runs; the book's 50,000 would take minutes. Asymptotic:
-100,000 episodes, over the book's 10 runs.
+100,000 episodes, over the book's 10 runs. qjax's Q-learning follows the article, and picks its next
+action before the update, so after a fall or a bump it may repeat the move. The book's picks
+afterwards; the last row shows how much of the gap that explains.
 """
 
+from typing import Any
+
+import jax.numpy as jnp
 import numpy as np
 from common import Claim, about, panels, save, table
 
 import qjax
+from qjax.agents.tabular import TableState, Tabular
 from qjax.analysis.figures import COLORS, finish
 
 FIGURES = ("cliff_step_sizes",)
 BEST_INTERIM = {"expected-sarsa": -47, "sarsa": -66, "q-learning": -72}
 SIZES = [round(0.1 * tenth, 1) for tenth in range(1, 11)]
+
+
+class PicksAfterwards(Tabular):
+    """Q-learning in the book's order."""
+
+    def observe(self, *inputs: Any) -> TableState:
+        state = super().observe(*inputs)
+        return state._replace(next_action=jnp.int32(-1))
 
 
 def run() -> list[Claim]:
@@ -41,6 +55,10 @@ def run() -> list[Claim]:
     )
     second.set_ylim(-160, 0)
     save(first, "cliff_step_sizes")
+    book = qjax.sweep(
+        PicksAfterwards(gamma=1), "CliffWalking-v1", seeds=2000, episodes=100, **options
+    )
+    in_book_order = book.best("train_return").estimate("train_return")
     return [
         about(
             f"Best interim return of {agent}",
@@ -49,7 +67,7 @@ def run() -> list[Claim]:
             interim.select(agent=agent).best("train_return").estimate("train_return"),
         )
         for agent, value in BEST_INTERIM.items()
-    ]
+    ] + [about("The same, picking after the update", BEST_INTERIM["q-learning"], 3, in_book_order)]
 
 
 if __name__ == "__main__":

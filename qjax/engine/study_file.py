@@ -1,6 +1,7 @@
 """Studies as TOML files."""
 
 import dataclasses
+import functools
 import re
 import tomllib
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 
 import tomli_w
 
-from qjax.agents.presets import find_agent
+from qjax.agents.presets import PRESETS
 from qjax.engine.describe import plain, reference, values_of
 from qjax.engine.study import Entry, Study, entries, flatten
 from qjax.envs.gymnasium import Gymnasium
 from qjax.envs.maps import read_map, read_text
-from qjax.envs.registry import is_map_file
+from qjax.envs.registry import ENVS, is_map_file
 from qjax.errors import InputError, unknown
 from qjax.settings import Settings
 
@@ -22,8 +23,15 @@ _FIELDS = [field.name for field in dataclasses.fields(Study)]
 _SPELLINGS = {"set": "settings", "agents": "agent", "envs": "env"}
 
 
+@functools.cache
+def _known_words() -> set[str]:
+    owners = [preset.agent for preset in PRESETS.values()] + [make() for make in ENVS.values()]
+    settings = {name for owner in owners for name in owner.rules()}
+    return settings | {*_FIELDS, "use", "start", "end", "length"}
+
+
 def _tidy_keys(value: Any, where: str) -> Any:
-    """Keys in lower case with underscores, as the command line's flags may have suggested."""
+    """qjax's own keys in lower case with underscores. Users' labels and settings stay as typed."""
     if isinstance(value, list):
         return [_tidy_keys(item, where) for item in value]
     if not isinstance(value, dict):
@@ -31,6 +39,7 @@ def _tidy_keys(value: Any, where: str) -> Any:
     tidy: dict[str, Any] = {}
     for key, item in value.items():
         name = key.strip().lower().replace("-", "_")
+        name = name if not where or set(name.split(".")) <= _known_words() else key
         name = _SPELLINGS.get(name, name) if not where else name
         if name in tidy:
             raise InputError(f"{where}{key} is given twice")
@@ -58,7 +67,7 @@ def read_study(path: Path) -> Study:
     try:
         fields = _tidy_keys(_parse(text), "")
         for key in fields:
-            if key in find_agent("dqn").rules() or key in find_agent("sarsa").rules():
+            if any(preset.agent.accepts(key) for preset in PRESETS.values()):
                 raise InputError(f"{key} is a setting; put it under [set] or [grid]")
             if key not in _FIELDS:
                 raise unknown("key", key, [name.replace("settings", "set") for name in _FIELDS])

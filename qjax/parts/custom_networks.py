@@ -46,7 +46,7 @@ class CustomNetwork:
             )
         if isinstance(self.make, nn.Module):
             return self.make, _takes(self.make.__call__, "train")
-        if nnx and _takes(self.make, "rngs"):
+        if nnx and (nnx.Module in getattr(self.make, "__mro__", ()) or _takes(self.make, "rngs")):
             sizes = (inputs.shape[-1], self.outputs)
             built = nnx.eval_shape(lambda: self.make(*sizes, rngs=nnx.Rngs(0)))
             wrapped = nnx.bridge.ToLinen(self.make, args=sizes, metadata_fn=None)

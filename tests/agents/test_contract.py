@@ -18,7 +18,7 @@ from qjax.settings import as_arrays
 FOR_PROBES = {
     "nature-dqn": {"convolutions": "none", "hidden": 64, "clip_rewards": False, "train_period": 1}
     | {"learning_starts": 0, "replay_size": 10_000, "learning_rate": 2e-3, "anneal": 1},
-    "rainbow": {"value_min": -2, "value_max": 12, "atoms": 15},
+    "rainbow": {"value_min": -2, "value_max": 12, "atoms": 15, "train_period": 1},
     "pqn": {"epochs": 30},
     "td": {"learning_rate": "linear(0.2, 0, 100%)"},
     "n-step-td": {"learning_rate": "linear(0.2, 0, 100%)"},

@@ -101,3 +101,10 @@ def test_objects_are_saved_as_settings(tmp_path):
     )
     first = qjax.sweep(agent, env, seeds=2, steps=100, out=tmp_path)
     assert qjax.sweep(study=tmp_path / "study.toml").runs.equals(first.runs)
+
+
+def test_users_own_keys_keep_their_case(tmp_path):
+    text = 'env = "my:World"\n[agent.Wide]\nUse = "dqn"\n[set]\nenv.N = 3\nLearning-Rate = 1'
+    study = read_study(saved(tmp_path, text))
+    assert study.agent[0][:2] == ("Wide", "dqn")
+    assert study.settings == {"env.N": 3, "learning_rate": 1}

@@ -198,7 +198,7 @@ def test_a_deep_agent_on_a_table_gets_its_true_error():
     result = qjax.sweep(
         "stable-dqn", "GridWorld", seeds=2, steps=3000, settings={"env.layout": "S.G", "n_step": 1}
     )
-    assert result.runs.optimal_value.tolist() == pytest.approx([-1.99] * 2)
+    assert result.runs.optimal_value.tolist() == pytest.approx([-1.998] * 2)
     assert result.runs.regret.tolist() == [0, 0]
     assert result.runs.value_error.max() < 0.05
 
