@@ -60,12 +60,10 @@ def pong() -> str:
     state = jax.eval_shape(agent.init, jax.random.key(0))
     replay = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state.frames, state.memory)))
     return (
-        "`nature-dqn` ran 5,000 steps of Pong, learning from step 1,000, in"
-        f" {result.seconds['run']:.0f} s, with a last"
-        f" loss of {result.curves.loss[0]:.3g}. Its replay of 100,000 frames"
-        f" takes {replay / 2**30:.2f} GB, and the whole"
-        f" process peaked at {peak:.2f} GB. That is far too short to"
-        " learn the game: we claim no Atari score."
+        "`nature-dqn` ran 5,000 steps of Pong, learning from step 1,000, with a last loss of"
+        f" {result.curves.loss[0]:.3g}. Its replay of 100,000 frames takes {replay / 2**30:.2f} GB,"
+        f" and the whole process peaked at {peak:.2f} GB. That is far too short to learn the game:"
+        " we claim no Atari score."
     )
 
 

@@ -21,7 +21,7 @@ from qjax.parts import policies, random
 _WIDTH, _HEIGHT, _CAPTION = 560, 320, 28
 _MOST_FRAMES = 500
 _BLUE, _ORANGE, _GREEN, _INK = "#0072B2", "#D55E00", "#009E73", "#333333"
-_GROUND = {".": "#F2F2F2", "S": "#CDE6F5", "G": _GREEN, "#": _INK, "C": _ORANGE, "H": "#CC79A7"}
+_GROUND = {".": "#DDDDDD", "S": "#CDE6F5", "G": _GREEN, "#": _INK, "C": _ORANGE, "H": "#CC79A7"}
 
 
 class Moment(NamedTuple):
