@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
+# jax 0.10 logs a false mismatch of CPU features for each program it takes from the cache.
+export TF_CPP_MIN_LOG_LEVEL ?= 3
 
 .PHONY: reproduce test lint test-gymnax results benchmark
 

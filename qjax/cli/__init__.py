@@ -14,6 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         arguments = build_parser().parse_args(argv)
+        # jax 0.10 logs a false mismatch of CPU features for each program it takes from the cache.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         from qjax.cli import commands
 
         if os.getcwd() not in sys.path:
