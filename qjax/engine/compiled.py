@@ -16,6 +16,8 @@ from qjax.engine.groups import Group, Stop, Structure, TileOutcome, progress_of,
 from qjax.engine.placement import AXIS, Layout, Placement
 from qjax.engine.state import LOCKSTEP, Log, Run
 
+_SEGMENT_FLOPS = 30 * 10**9  # under half a second of one core
+
 
 class _Programs(NamedTuple):
     start: Callable[..., Any]
@@ -124,9 +126,18 @@ class CompiledDriver:
         vectorize = piecemeal and task.budget.unit == "steps"
         room = placement.room_for(group.footprint, group.name)
         self.layout = placement.layout(
-            len(group.runs), room, group.footprint.working, group.is_long, vectorize
+            len(group.runs),
+            room,
+            group.footprint.working,
+            group.is_long(self.work.flops),
+            vectorize,
         )
-        self.size = self.layout.lanes * self.layout.groups * len(placement.devices)
+        on_device = self.layout.lanes * self.layout.groups
+        self.size = on_device * len(placement.devices)
+        # Steps are cheap until learning starts, so their timing alone would make a segment so
+        # long that Ctrl-C waits and XLA's scratch buffers pile up.
+        flops = _SEGMENT_FLOPS * (1 if placement.on_cpu else 100)
+        self.most_fuel = max(1, flops // max(1, self.work.flops * on_device))
 
     def prepare(self) -> None:
         """Compile."""
@@ -142,7 +153,7 @@ class CompiledDriver:
         self, tile: CompiledTile, fuel: int, interrupted: Stop
     ) -> tuple[CompiledTile, np.ndarray]:
         """Up to `fuel` more loop steps of each run. Also returns the share of each that is done."""
-        shared = self.shared, self.placement.put(np.int32(fuel), split=False)
+        shared = self.shared, self.placement.put(np.int32(min(fuel, self.most_fuel)), split=False)
         runs, progress = self.programs.advance(shared, tile.varying, tile.runs)
         return tile._replace(runs=runs), self.placement.fetch(progress)
 

@@ -121,13 +121,11 @@ class Group:
         copies = 1.1 if self.hosted else 2
         return Footprint(int(copies * bytes_of(self._run)) + scratch, bytes_of(log) + 256)
 
-    @property
-    def is_long(self) -> bool:
+    def is_long(self, step_flops: int) -> bool:
         """Whether one run takes long enough, about 20 ms, to be worth a call of its own."""
         budget, deep = self.point.budget, isinstance(self.point.agent, DeepAgent)
-        return budget.total * (1 if budget.unit == "steps" else 30) >= (
-            2_000 if deep else 2_000_000
-        )
+        steps = budget.total * (1 if budget.unit == "steps" else 30)
+        return steps >= (2_000 if deep else 2_000_000) or steps * step_flops >= 2e9
 
     def points_of(self, ids: np.ndarray) -> list[Point]:
         """The point of each run."""

@@ -6,6 +6,7 @@ tested with, and only for loops whose every operation is known to work.
 """
 
 import importlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -44,11 +45,22 @@ def _is_small_product(equation: Any) -> bool:
     return plain and len(left) > 1 and inlines(left[-2], left[-1], right[-1])
 
 
+def _flops(equation: Any) -> int:
+    """Of a product or a convolution."""
+    right, numbers = equation.invars[1].aval, equation.params["dimension_numbers"]
+    if equation.primitive.name == "dot_general":
+        depth = math.prod(right.shape[axis] for axis in numbers[0][1])
+    else:
+        depth = right.size // right.shape[numbers.rhs_spec[0]]
+    return 2 * depth * equation.outvars[0].aval.size
+
+
 class Work(NamedTuple):
     """What kind of operations a function has."""
 
     is_small: bool  # no product or convolution that is better left to a library
     is_inlinable: bool
+    flops: int  # in products and convolutions, with every branch and loop taken once
 
 
 def survey(jaxpr: Any) -> Work:
@@ -56,8 +68,10 @@ def survey(jaxpr: Any) -> Work:
     equations = list(_equations(jaxpr))
     names = {equation.primitive.name for equation in equations}
     products = [equation for equation in equations if equation.primitive.name == "dot_general"]
-    is_small = "conv_general_dilated" not in names and all(map(_is_small_product, products))
-    return Work(is_small, _TESTED and is_small and names <= {*_INLINABLE, *_SCATTERS})
+    convolutions = [each for each in equations if each.primitive.name == "conv_general_dilated"]
+    is_small = not convolutions and all(map(_is_small_product, products))
+    is_inlinable = _TESTED and is_small and names <= {*_INLINABLE, *_SCATTERS}
+    return Work(is_small, is_inlinable, sum(map(_flops, products + convolutions)))
 
 
 def options(is_small: bool, has_all_cores: bool = False) -> dict[str, Any]:

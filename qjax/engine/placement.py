@@ -21,11 +21,12 @@ _CPU_LANES = 8
 
 class Layout(NamedTuple):
     """Each of `workers` threads holds one tile at a time. On each device, a tile is `groups` in
-    turn of `lanes` runs under `vmap`."""
+    turn of `lanes` runs under `vmap`. Up to `spare` more threads may join for one tile each."""
 
     lanes: int
     groups: int
     workers: int
+    spare: int = 0
 
 
 class Footprint(NamedTuple):
@@ -112,12 +113,11 @@ class Placement:
         workers = 1 if self.mesh else min(cores(), runs, room)
         most = min(room // workers, max(1, _CPU_TILE_BYTES // run_bytes))
         if vectorize:
-            return Layout(
-                even_share(each, min(most, _CPU_LANES if is_long else 64), workers), 1, workers
-            )
-        return Layout(
-            1, even_share(each, 1 if is_long else min(most, _SHORT_RUNS_AT_ONCE), workers), workers
-        )
+            lanes = even_share(each, min(most, _CPU_LANES if is_long else 64), workers)
+            return Layout(lanes, 1, workers)
+        if is_long:
+            return Layout(1, 1, workers, min(workers - 1, room - workers))
+        return Layout(1, even_share(each, min(most, _SHORT_RUNS_AT_ONCE), workers), workers)
 
     def put(self, tree: Any, split: bool) -> Any:
         """Host arrays onto the devices: split along their first axis, or whole on each."""

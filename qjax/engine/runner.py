@@ -17,7 +17,7 @@ from qjax.engine.checkpoints import Checkpoints, Timer, Work, joined
 from qjax.engine.compiled import CompiledDriver
 from qjax.engine.groups import Arrays, Group
 from qjax.engine.hosted import HostedDriver
-from qjax.engine.placement import Placement, require_room
+from qjax.engine.placement import Layout, Placement, require_room
 
 Driver = CompiledDriver | HostedDriver
 _SEGMENT_SECONDS = 0.2
@@ -47,6 +47,22 @@ def _stopping_on_signals() -> Iterator[threading.Event]:
 def _padded(rows: np.ndarray, size: int) -> np.ndarray:
     """`rows` with the last repeated, since every tile has the compiled size."""
     return rows if len(rows) == size else rows[np.minimum(np.arange(size), len(rows) - 1)]
+
+
+def _deal(work: list[Work], layout: Layout) -> "list[queue.SimpleQueue[Work]]":
+    """Empty `work` into a queue for each thread.
+
+    The workers share one. Tiles that would leave cores idle in a last round get threads of their
+    own instead, and share the cores with the first round.
+    """
+    odd = len(work) % layout.workers if len(work) > layout.workers else 0
+    shared: queue.SimpleQueue[Work] = queue.SimpleQueue()
+    own: list[queue.SimpleQueue[Work]] = [
+        queue.SimpleQueue() for _ in range(odd if odd <= layout.spare else 0)
+    ]
+    for todo in own + [shared] * (len(work) - len(own)):
+        todo.put(work.pop(0))
+    return [shared] * layout.workers + own
 
 
 class _Worker:
@@ -123,7 +139,8 @@ class Runner:
             book.pending(d.group.runs, d.size) for book, d in zip(books, self.drivers, strict=True)
         ]
         self.placement.highest(0)  # no process writes until all have read
-        timers = [Timer(interval) for _ in range(max(d.layout.workers for d in self.drivers))]
+        threads = max(driver.layout.workers + driver.layout.spare for driver in self.drivers)
+        timers = [Timer(interval) for _ in range(threads)]
         for driver, book, work in zip(self.drivers, books, todo, strict=True):
             self.report(sum(len(piece["ids"]) for piece in book.finished))
             if work:
@@ -141,14 +158,11 @@ class Runner:
         began = time.monotonic()
         driver.prepare()
         ready = time.monotonic()
-        todo: queue.SimpleQueue[Work] = queue.SimpleQueue()
-        while work:
-            todo.put(work.pop(0))
-        workers = driver.layout.workers
-        with _stopping_on_signals() as self.stop, ThreadPoolExecutor(workers, "qjax") as pool:
+        queues = _deal(work, driver.layout)
+        with _stopping_on_signals() as self.stop, ThreadPoolExecutor(len(queues), "qjax") as pool:
             jobs = [
                 pool.submit(_Worker(self, driver, book).run, todo, timer)
-                for timer in timers[:workers]
+                for todo, timer in zip(queues, timers, strict=False)
             ]
             while (state := wait(jobs, 0.1, FIRST_EXCEPTION)).not_done:
                 if any(job.exception() for job in state.done):

@@ -7,7 +7,7 @@ import pytest
 
 import qjax
 from qjax import FiniteMDP, InputError
-from qjax.engine import compiled, loop, placement
+from qjax.engine import compiled, loop, placement, runner
 from qjax.engine.budget import Budget
 from qjax.engine.evaluation import evaluate
 from qjax.engine.placement import Layout, Placement, bytes_of
@@ -225,3 +225,31 @@ def test_confirming_runs_the_winner_on_fresh_seeds(tmp_path):
 def test_recommendations_do_not_depend_on_how_a_world_is_given(name):
     agent = "q-learning" if qjax.make_env(name).num_states else "stable-dqn"
     assert qjax.make_agent(agent, qjax.make_env(name)) == qjax.make_agent(agent, name)
+
+
+def test_odd_tiles_share_the_cores_with_the_first_round():
+    def sizes(tiles, spare):
+        queues = runner._deal(list(range(tiles)), Layout(1, 1, workers=4, spare=spare))
+        return [todo.qsize() for todo in queues]
+
+    assert sizes(10, spare=3) == [8, 8, 8, 8, 1, 1]
+    assert sizes(10, spare=1) == [10] * 4
+    assert sizes(8, spare=3) == [8] * 4
+    assert sizes(3, spare=3) == [3] * 4
+
+
+def test_a_cheap_warm_up_does_not_stretch_the_segments_that_learn(monkeypatch):
+    steps, advance = [0], compiled.CompiledDriver.advance
+
+    def noting(self, *inputs):
+        tile, progress = advance(self, *inputs)
+        steps.append(int(tile.runs.live.step[0]))
+        return tile, progress
+
+    monkeypatch.setattr(compiled.CompiledDriver, "advance", noting)
+    monkeypatch.setattr(compiled, "_SEGMENT_FLOPS", 10**8)
+    settings = {"learning_starts": 2000}
+    qjax.sweep("dqn", "CartPole-v1", seeds=1, steps=2500, eval_every=2500, settings=settings)
+    # Acting, two forward passes of 32 rows, and a backward one.
+    step_flops = 2 * (4 * 64 + 64 * 64 + 64 * 2) * (1 + 4 * 32)
+    assert max(np.diff(steps)) == pytest.approx(10**8 / step_flops, rel=0.05)
