@@ -4,6 +4,7 @@
 """
 
 import argparse
+import platform
 
 import jax
 from benchmarks import costs, races
@@ -20,15 +21,15 @@ if __name__ == "__main__":
     parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--suffix", default="", help="write to the tables named SECTION + SUFFIX")
+    parser.add_argument("--machine", default=platform.machine(), help="named under each table")
     for name in ("baseline", "rejax", "sb3"):
         parser.add_argument(
             f"--{name}", default=f".venv-{name}/bin/python", help="that peer's Python"
         )
     options = parser.parse_args()
     for section in options.sections:
-        text = (
-            f"{table(list(SECTIONS[section](options)))}\n(jax {jax.__version__}, {cores()} cores)\n"
-        )
+        rows = table(list(SECTIONS[section](options)))
+        text = f"{rows}\n({options.machine}, {cores()} cores, jax {jax.__version__})\n"
         print(section, text, sep="\n", flush=True)
         opening = f"<!-- {section}{options.suffix} -->\n"
         before, found, after = PAGE.read_text(encoding="utf-8").partition(opening)

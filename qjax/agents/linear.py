@@ -1,5 +1,6 @@
 """Semi-gradient methods with linear function approximation (Sutton and Barto, chapters 9 to 11)."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,8 +11,8 @@ from qjax.agents.tabular import TableState, Tabular
 from qjax.core import Agent, Spec, Transition
 from qjax.errors import InputError
 from qjax.parts import random
-from qjax.parts.control import read
-from qjax.parts.inputs import encode
+from qjax.parts.control import read, write
+from qjax.parts.inputs import digits, encode
 from qjax.parts.targets import discount_of, td_target
 from qjax.schedules import Clock
 from qjax.settings import array
@@ -24,6 +25,30 @@ def _features_of(table: Any, spec: Spec, obs: Any) -> jax.Array:
         return read(table, obs).astype(jnp.float32)
     inputs = encode(spec, jnp.asarray(obs)[None]).reshape(-1)
     return inputs if spec.num_states else jnp.append(inputs, jnp.float32(1))
+
+
+def _hot_rows(spec: Spec, obs: Any) -> Iterator[Any]:
+    """Where a state's one-hot features are 1. Visiting only those keeps large worlds cheap."""
+    first = 0
+    for digit, size in digits(spec, obs):
+        yield first + digit
+        first += size
+
+
+def _value(table: Any, spec: Spec, weights: jax.Array, obs: Any) -> Any:
+    """x(s) W, for weights `[F]` or `[F, A]`."""
+    if table is None and spec.num_states:
+        return sum(read(weights, row) for row in _hot_rows(spec, obs))
+    return jnp.sum(jax.vmap(jnp.multiply)(_features_of(table, spec, obs), weights), 0)
+
+
+def _moved(table: Any, spec: Spec, weights: jax.Array, obs: Any, step: jax.Array) -> jax.Array:
+    """W + x(s) `step`, for a scalar step or one for each action."""
+    if table is None and spec.num_states:
+        for row in _hot_rows(spec, obs):
+            weights = write(weights, read(weights, row) + step, row)
+        return weights
+    return weights + jax.vmap(lambda feature: feature * step)(_features_of(table, spec, obs))
 
 
 def _feature_count(table: Any, spec: Spec) -> int:
@@ -49,15 +74,14 @@ class LinearQ(Tabular):
         return _feature_count(self.features, self.spec), self.spec.num_actions
 
     def q_values(self, params: jax.Array, obs: Any) -> jax.Array:
-        features = _features_of(self.features, self.spec, obs)
-        return self._on_offer(jnp.sum(features[:, None] * params, 0), obs)
+        return self._on_offer(_value(self.features, self.spec, params, obs), obs)
 
     def _move(self, state: TableState, target: jax.Array, *entry: Any) -> TableState:
         obs, action = entry
         error = target - read(self.q_values(state.table, obs), action)
         taken = jax.nn.one_hot(action, self.spec.num_actions, dtype=jnp.float32)
-        direction = jnp.outer(_features_of(self.features, self.spec, obs), taken)
-        return state._replace(table=state.table + self.learning_rate * error * direction)
+        step = self.learning_rate * error * taken
+        return state._replace(table=_moved(self.features, self.spec, state.table, obs, step))
 
 
 class LinearTD(Agent):
@@ -99,8 +123,7 @@ class LinearTD(Agent):
         return jnp.asarray(self.initial_weights, jnp.float32)
 
     def q_values(self, params: jax.Array, obs: Any) -> jax.Array:
-        value = jnp.sum(_features_of(self.features, self.spec, obs) * params)
-        return jnp.full(self.spec.num_actions, value)
+        return jnp.full(self.spec.num_actions, _value(self.features, self.spec, params, obs))
 
     def act(self, state: jax.Array, key: jax.Array, obs: Any) -> jax.Array:
         return random.choice(key, self._behaviour())
@@ -114,5 +137,4 @@ class LinearTD(Agent):
         error -= self.q_values(state, transition.obs)[0]
         if self.target_policy is not None:
             error *= read(self.target_policy / self._behaviour(), transition.action)
-        features = _features_of(self.features, self.spec, transition.obs)
-        return state + self.learning_rate * error * features
+        return _moved(self.features, self.spec, state, transition.obs, self.learning_rate * error)

@@ -58,6 +58,8 @@ class NStep(Tabular):
             return self._move(state, target, read(window.obs, slot), read(window.action, slot))
 
         due = jnp.where(transition.done, waiting, waiting == size)
+        # Always true. Unless the loop waits for that choice, XLA copies the table that it reads.
+        due = jnp.where(next_action >= 0, due, 0)
         return repeat(due, settle, state._replace(history=None))._replace(history=window)
 
 

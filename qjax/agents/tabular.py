@@ -137,11 +137,10 @@ class Tabular(Agent):
         """Note one more update of `entry`, and return the step size for it."""
         if state.visits is None:
             return state, self.learning_rate
-        visits = write(state.visits, read(state.visits, *entry) + 1, *entry)
         size: Any = self.learning_rate
-        return state._replace(visits=visits), size(read(visits, *entry) - 1) if callable(
-            size
-        ) else size
+        earlier = read(state.visits, *entry)
+        state = state._replace(visits=write(state.visits, earlier + 1, *entry))
+        return state, size(earlier) if callable(size) else size
 
     def _move(self, state: TableState, target: jax.Array, *entry: Any) -> TableState:
         state, size = self._count(state, *entry)

@@ -76,7 +76,10 @@ def survey(jaxpr: Any) -> Work:
 
 def options(is_small: bool, has_all_cores: bool = False) -> dict[str, Any]:
     """Compiler options for the CPU. A run keeps to one thread unless its products can use more."""
-    chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    chosen: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # or jax 0.10 copies a table each step
+    }
     if is_small or not has_all_cores:
         chosen["xla_cpu_multi_thread_eigen"] = False
         chosen["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"  # in order

@@ -144,6 +144,8 @@ def advance(task: Task, run: Run, fuel: Any, fuse: Fuse = _unchanged) -> Run:
         )
 
     def examine(live: Live, log: Log) -> Log:
+        # Or XLA hoists whatever needs only `live` out of `when`, and does it in every segment.
+        live, log = lax.optimization_barrier((live, log))
         key = stream(run.seed, Stream.EVALUATE, log.evaluations)
         score = _score(task, task.agent.params(live.agent), key, task.budget.eval_episodes, fuse)
         return record(task, live, log, score)

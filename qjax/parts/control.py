@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 State = TypeVar("State")
+_LARGE_BYTES, _JUDGES_BY_SIZE = 2**16, jax.__version_info__ >= (0, 12, 2)
 
 
 def repeat(times: Any, change: Callable[[Any, State], State], state: State) -> State:
@@ -31,16 +33,36 @@ def crossings(before: Any, advance: int, period: Any) -> jax.Array:
     return lax.div(lax.rem(jnp.asarray(before, jnp.int32), period) + advance, period)
 
 
+def _apart(look_up: Callable[..., jax.Array], array: Any, index: Any) -> jax.Array:
+    """`look_up(array, index)`, in a call of its own if the array is large.
+
+    XLA takes any operation on a large array for a long one. From jax 0.12.2, two in one loop body
+    make it give up the single kernel to run them in parallel, at fifty times the cost.
+    """
+    if array.nbytes < _LARGE_BYTES or not _JUDGES_BY_SIZE or jax.default_backend() != "cpu":
+        return look_up(array, index)
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(look_up)(array, index)
+
+
 def _corner(array: Any, index: tuple[Any, ...]) -> list[jax.Array]:
     return [jnp.asarray(i).astype(jnp.uint32) for i in index + (0,) * (array.ndim - len(index))]
 
 
-def read(array: Any, *index: Any) -> jax.Array:
-    """`array[index]` for scalar indices that are known to be in range."""
+def _slice(array: Any, index: tuple[Any, ...]) -> jax.Array:
     rest = array.shape[len(index) :]
     sizes = (1,) * len(index) + rest
     piece = lax.dynamic_slice(array, _corner(array, index), sizes, allow_negative_indices=False)
     return piece.reshape(rest)
+
+
+def _gather(array: jax.Array, index: jax.Array) -> jax.Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def read(array: Any, *index: Any) -> jax.Array:
+    """`array[index]` for scalar indices that are known to be in range."""
+    return _apart(_slice, array, index)
 
 
 def write(array: jax.Array, value: Any, *index: Any) -> jax.Array:
@@ -52,4 +74,4 @@ def write(array: jax.Array, value: Any, *index: Any) -> jax.Array:
 
 def rows(array: jax.Array, index: jax.Array) -> jax.Array:
     """`array[index]` for an array of indices that are known to be in range."""
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return _apart(_gather, array, index)

@@ -1,7 +1,7 @@
 """From stored observations to a network's float inputs."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,16 @@ import jax.numpy as jnp
 from qjax.core import Spec
 
 
+def digits(spec: Spec, state: Any) -> list[tuple[Any, int]]:
+    """Each factor of a finite state, with the number of values that it can take."""
+    sizes = spec.factors or (spec.num_states,)
+    return [(state // math.prod(sizes[i + 1 :]) % size, size) for i, size in enumerate(sizes)]
+
+
 def encode(spec: Spec, obs: jax.Array) -> jax.Array:
     """A batch as floats: states one-hot, bytes in [0, 1], images with channels last."""
     if spec.num_states:
-        sizes = spec.factors or (spec.num_states,)
-        digits = [obs // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes)]
-        hot = [jax.nn.one_hot(d, n, dtype=jnp.float32) for d, n in zip(digits, sizes, strict=True)]
+        hot = [jax.nn.one_hot(digit, size, dtype=jnp.float32) for digit, size in digits(spec, obs)]
         return jnp.concatenate(hot, -1)
     if spec.frame_stack:
         obs = jnp.moveaxis(obs, 1, -1)

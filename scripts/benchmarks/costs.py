@@ -39,9 +39,11 @@ def agents(options: Any) -> Rows:
         "n-step-sarsa",
         "td",
         "n-step-td",
+        "linear-q",
+        "linear-td",
     ]
-    for agent in [*learners, "sarsa-lambda", "q-lambda", "linear-q", "linear-td"]:
-        # The same settings in each world. Dense methods take few steps of the large one.
+    for agent in [*learners, "sarsa-lambda", "q-lambda"]:
+        # The same settings in each world. Traces take few steps of the large one.
         settings = {"learning_rate": 0.1} | ({} if agent.endswith("td") else {"epsilon": 0.1})
         many = 10_000_000 if agent in learners else 20_000
         worlds = {

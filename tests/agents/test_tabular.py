@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,11 @@ import pytest
 
 import qjax
 from qjax import Clock, Spec, Transition
+from qjax.engine import kernel, loop
+from qjax.engine.budget import Budget
+from qjax.engine.state import Task
 from qjax.envs.textbook import baird_features
+from qjax.settings import as_arrays
 
 KEY = jax.random.key(0)
 
@@ -167,3 +173,36 @@ def test_off_policy_linear_td_diverges_on_bairds_counterexample():
     off_policy, on_policy = result.runs.value_error.to_numpy().reshape(2, 4)
     assert off_policy.min() > 100
     assert on_policy.max() < 5
+
+
+def test_linear_features_of_a_factored_state_share_their_weights():
+    spec = Spec(2, num_states=6, factors=(2, 3))
+    agent = qjax.make_agent("linear-q", learning_rate=0.25).bind(spec)
+    state = agent.observe(agent.init(KEY), KEY, Transition(4, 1, 8.0, 0, True), Clock())
+    # State 4 has the digits (1, 1), and each of its two weights moves by 0.25 × 8.
+    values = agent.batch_q_values(state.table, jnp.arange(6))
+    assert values.T.tolist() == [[0] * 6, [0, 2, 0, 2, 4, 2]]
+
+
+BY_VISITS = {"epsilon": "harmonic(1, 0.1, 10 visits)"}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about XLA's CPU compiler")
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [(name, {}) for name in ("q-learning", "double-q", "td", "n-step-td", "linear-q", "linear-td")]
+    + [("expected-sarsa", BY_VISITS), ("n-step-sarsa", BY_VISITS | {"bootstrap": "max"})],
+)
+def test_a_step_never_passes_over_a_large_table(name, settings):
+    env = qjax.make_env("GridWorld", layout="S" + "\n".join(["." * 200] * 200)[1:-1] + "G")
+    task = as_arrays(Task(qjax.make_agent(name, env, **settings), env, Budget.of(steps=1000)))
+    run = jax.eval_shape(loop.start, task, np.zeros(2, np.uint32))
+
+    def steps(task, seed, live):
+        return jax.lax.fori_loop(0, live.step, lambda _, now: loop.step(task, seed, now), live)
+
+    lowered = jax.jit(kernel.as_one(steps), donate_argnums=2).lower(task, run.seed, run.live)
+    text = lowered.compile(kernel.options(True)).as_text()
+    making_tables = set(re.findall(r"= [fs]32\[40000[\d,]*\]\S* ([\w-]+)\(", text))
+    assert "dynamic-update-slice" in making_tables
+    assert not making_tables & {"copy", "add", "multiply", "select"}
