@@ -15,7 +15,7 @@ PUBLISHED = {
 if __name__ == "__main__":
     rows = []
     for (agent, task), theirs in PUBLISHED.items():
-        result = qjax.sweep(agent, task, seeds=50)
+        result = qjax.sweep(agent, task, seeds=50, first_seed=100)
         ours = result.estimate()
         verdict = "better" if ours.low > theirs else "worse" if ours.high < theirs else "level"
         steps = f"{result.series[0].record['budget']['total']:,}"
@@ -33,7 +33,7 @@ if __name__ == "__main__":
         "published_scores",
         "rainbow and pqn against CleanRL's C51 and PQN",
         "Ours: the last network's greedy return over 20 fresh episodes,"
-        " mean of seeds 0 to 49 [95% interval];"
+        " mean of seeds 100 to 149 [95% interval];"
         " tuning used seeds from 1,000. CleanRL's figures are its"
         " published means of 3 seeds at 500,000"
         " steps, from its own protocol and settings; we did not run it.",

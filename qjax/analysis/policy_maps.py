@@ -41,19 +41,13 @@ def policy_map(env: GridWorld, policy: Policy, title: str, ax: Axes | None) -> A
     )
     if cells.size <= _MOST_ARROWS:
         for row, column in np.argwhere(np.isin(cells, list("SGCH"))):
-            place = (
+            x, y, across, down = (
                 (column - 0.42, row - 0.4, "left", "top")
                 if free[row, column]
                 else (column, row, "center", "center")
             )
-            ax.text(
-                *place[:2],
-                cells[row, column],
-                ha=place[2],
-                va=place[3],
-                fontsize=min(9, 160 / width),
-                path_effects=outline,
-            )
+            letter, size = cells[row, column], min(9, 160 / width)
+            ax.text(x, y, letter, ha=across, va=down, fontsize=size, path_effects=outline)
         rows, columns = np.nonzero(free & (q.max(1) > q.min(1)).reshape(cells.shape))
         down, right = (
             0.5

@@ -39,6 +39,7 @@ _PER_TASK: dict[tuple[str, str], dict[str, Any]] = {
         "normalize": False,
         "epsilon.end": 0.01,
     },
+    ("pqn", "CartPole-v1"): {"trace_decay": 0.9},
 }
 _DEEP_STEPS = {"CartPole-v1": 30_000, "Acrobot-v1": 100_000, "MountainCar-v0": 120_000}
 
