@@ -211,7 +211,7 @@ def cache_compilations() -> None:
 
     They go where `JAX_COMPILATION_CACHE_DIR` says, or else to the user's cache folder.
     """
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "qjax")
         with contextlib.suppress(OSError):  # with nowhere to write, just compile each time
             home.mkdir(parents=True, exist_ok=True)

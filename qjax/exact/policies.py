@@ -102,5 +102,5 @@ def from_start(model: Model, pairs: Chain, policies: np.ndarray, gamma: float) -
     chain = Chain(moves[seen][:, seen], chain.reward[seen], chain.ends[seen])
     values, trapped = np.zeros(number * states), np.zeros(number * states, bool)
     values[seen], trapped[seen] = chain_values(chain, gamma), closed_classes(chain)[1]
-    loops = trapped.reshape(number, states).any(1) & pairs.ends.any()
+    loops = np.asarray(trapped.reshape(number, states).any(1) & pairs.ends.any())
     return Outcomes(start_mean(model, values.reshape(number, states)), loops)
