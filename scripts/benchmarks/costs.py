@@ -23,12 +23,6 @@ from benchmarks.timing import (
 )
 
 
-def marginal(sweep: Sweep) -> Timing:
-    """Less the cost of a sweep of one step, which on a large map is mostly the exact solver's."""
-    whole, fixed = sweep.python(), sweep._replace(steps=1).python()
-    return whole._replace(step=whole.step - fixed.step / sweep.steps)
-
-
 def agents(options: Any) -> Rows:
     maze = {"env.layout": "S" + "\n".join(["." * 200] * 200)[1:-1] + "G"}
     learners = [
@@ -45,7 +39,7 @@ def agents(options: Any) -> Rows:
     for agent in [*learners, "sarsa-lambda", "q-lambda"]:
         # The same settings in each world. Traces take few steps of the large one.
         settings = {"learning_rate": 0.1} | ({} if agent.endswith("td") else {"epsilon": 0.1})
-        many = 10_000_000 if agent in learners else 20_000
+        many = 100_000_000 if agent in learners else 20_000
         worlds = {
             "Cliff, 48 states": Sweep(
                 agent, "CliffWalking-v1", 4, 2_000_000, settings, ONE_EVALUATION
@@ -60,7 +54,7 @@ def agents(options: Any) -> Rows:
             ),
         }
         race = Race(
-            {world: partial(marginal, sweep) for world, sweep in worlds.items()}, options.rounds
+            {world: sweep.python for world, sweep in worlds.items()}, options.rounds
         )
         yield {"agent": agent} | {
             f"{world}, ns": f"{race.median(world).step * 1000:,.1f}" for world in worlds
@@ -171,20 +165,21 @@ def grid(options: Any) -> Rows:
     rates, periods = "1e-4,3e-4,1e-3,3e-3,1e-2", "100,250,500,1000"
     flags = "sweep --env CartPole-v1 --agent dqn --steps 5000 --eval-every 2500"
     flags += f" --grid learning_rate={rates} --grid target_period={periods}"
-    before = plain.command_line()
+    before = plain.command_line(cold=True)
     with tempfile.TemporaryDirectory() as out:
         printed, seconds, megabytes = run_process(
-            [sys.executable, "-m", "qjax", *flags.split(), "--out", out]
+            [sys.executable, "-m", "qjax", *flags.split(), "--out", f"{out}/grid"],
+            XDG_CACHE_HOME=out,
         )
     compiled, ran = map(float, re.findall(r"in ([\d.]+) s", printed))
     yield {"": "50 seeds of 5,000 steps"} | columns(
-        Timing(*np.mean([before, plain.command_line()], 0))
+        Timing(*np.mean([before, plain.command_line(cold=True)], 0))
     )
     yield {"": "The same × 5 learning rates × 4 target periods"} | columns(
         Timing(ran / 1000 / 5000 * 1e6, compiled, seconds, megabytes)
     )
     yield {"": "50 seeds of 50,000 steps, the same evaluations"} | columns(
-        plain._replace(steps=50_000, options={"eval_every": 25_000}).command_line()
+        plain._replace(steps=50_000, options={"eval_every": 25_000}).command_line(cold=True)
     )
 
 
