@@ -53,9 +53,7 @@ def agents(options: Any) -> Rows:
                 ONE_EVALUATION,
             ),
         }
-        race = Race(
-            {world: sweep.python for world, sweep in worlds.items()}, options.rounds
-        )
+        race = Race({world: sweep.python for world, sweep in worlds.items()}, options.rounds)
         yield {"agent": agent} | {
             f"{world}, ns": f"{race.median(world).step * 1000:,.1f}" for world in worlds
         }
