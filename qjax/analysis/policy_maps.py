@@ -40,7 +40,7 @@ def policy_map(env: GridWorld, policy: Policy, title: str, ax: Axes | None) -> A
         "Colour: the random policy's value" if policy.agent.predicts else "Arrows: greedy actions"
     )
     if cells.size <= _MOST_ARROWS:
-        for row, column in np.argwhere(np.isin(cells, list("SGCH"))):
+        for row, column in np.argwhere(np.isin(cells, list("SGCH"))).tolist():
             x, y, across, down = (
                 (column - 0.42, row - 0.4, "left", "top")
                 if free[row, column]
