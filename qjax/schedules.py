@@ -8,18 +8,22 @@ import jax
 import jax.numpy as jnp
 
 from qjax.errors import InputError, unknown
+from qjax.types import Real, Whole
 
 SHAPES = ("linear", "exponential", "harmonic")
 UNITS = ("steps", "episodes", "visits", "%")
-_TEXT = re.compile(r"(\w+)\(([^,]+),([^,]+),\s*([\d._e+-]*[\d.])\s*([a-z%]*)\s*\)")
+_NUMBER = r"([\d._e+-]*[\d.])"
+_TEXT = re.compile(
+    rf"(\w+)\(([^,]+),([^,]+),\s*{_NUMBER}\s*([a-z%]*?)\s*(?:after\s*{_NUMBER}\s*)?\)"
+)
 
 
 class Clock(NamedTuple):
     """Where a run stands: environment steps and episodes so far, and the share of its budget."""
 
-    step: Any = 0
-    episode: Any = 0
-    progress: Any = 0.0
+    step: Whole = 0
+    episode: Whole = 0
+    progress: Real = 0.0
 
 
 @jax.tree_util.register_dataclass
@@ -28,21 +32,25 @@ class Schedule:
     """A value that goes from `start` to `end`.
 
     `linear` and `exponential` arrive after `length` units and stay. `harmonic` is halfway after
-    `length` units, so `Schedule(1, 0, 1, "visits", "harmonic")` is 1, 1/2, 1/3, …
+    `length` units, so `Schedule(1, 0, 1, "visits", "harmonic")` is 1, 1/2, 1/3, … With a
+    `delay`, it stays at `start` for that many units first.
     """
 
-    start: Any
-    end: Any
-    length: Any
+    start: Real
+    end: Real
+    length: Real
     unit: str = dataclasses.field(default="steps", metadata={"static": True})
     shape: str = dataclasses.field(default="linear", metadata={"static": True})
+    delay: Real | None = None
 
-    def __call__(self, elapsed: Any) -> jax.Array:
+    def __call__(self, elapsed: Real) -> jax.Array:
         """The value after `elapsed` units."""
-        share = jnp.asarray(elapsed, jnp.float32) / self.length
+        elapsed = jnp.asarray(elapsed, jnp.float32)
+        if self.delay is not None:
+            elapsed = jnp.maximum(elapsed - self.delay, 0)
         if self.shape == "harmonic":
-            return self.end + (self.start - self.end) / (1 + share)
-        share = jnp.minimum(share, 1)
+            return self.end + (self.start - self.end) * (self.length / (self.length + elapsed))
+        share = jnp.minimum(elapsed / self.length, 1)
         if self.shape == "exponential":
             return self.start * (self.end / self.start) ** share
         return self.start * (1 - share) + self.end * share
@@ -55,7 +63,8 @@ class Schedule:
         return self(elapsed[self.unit])
 
     def __str__(self) -> str:
-        return f"{self.shape}({self.start}, {self.end}, {self.length} {self.unit})"
+        delay = "" if self.delay is None else f" after {self.delay}"
+        return f"{self.shape}({self.start}, {self.end}, {self.length} {self.unit}{delay})"
 
     @classmethod
     def parse(cls, text: str) -> "Schedule":
@@ -63,8 +72,9 @@ class Schedule:
         match = _TEXT.fullmatch(text.strip().lower())
         if not match:
             raise InputError(f"{text!r} is not a schedule such as 'linear(1, 0.05, 10000)'")
-        shape, start, end, length, unit = match.groups()
-        return cls(start, end, length, unit or "steps", shape)
+        shape, unit = match[1], match[5] or "steps"
+        numbers: Any = match.group(2, 3, 4, 6)  # still text, for the setting's own rule to read
+        return cls(numbers[0], numbers[1], numbers[2], unit, shape, numbers[3])
 
     def check(self) -> None:
         """Refuse a schedule that cannot be computed."""

@@ -1,42 +1,24 @@
-"""Frozen pytrees of settings: how fields are declared, read from text and checked.
+"""Frozen pytrees of settings, and how their fields are declared.
 
 Numbers are traced leaves, so a grid over them shares one compile. Static fields change the program.
 """
 
 import dataclasses
 import inspect
-import math
-import numbers
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import numpy as np
 
-from qjax.errors import InputError, import_object, unknown
+from qjax.errors import unknown
+from qjax.rules import Rule, coerce, is_traced, with_part
 from qjax.schedules import Schedule
-
-MAX_COUNT = 2_000_000_000  # counters are int32
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-_TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+from qjax.types import Tree
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """What a field accepts. `needs` is the (field, value) without which it has no effect."""
-
-    kind: str
-    doc: str = ""
-    static: bool = False
-    low: float = -math.inf
-    high: float = math.inf
-    positive: bool = False
-    choices: tuple[str, ...] = ()
-    needs: tuple[str, Any] | None = None
-
-
-def _field(default: Any, rule: Rule) -> Any:
+def field_of(default: Any, rule: Rule) -> Any:
+    """A dataclass field that keeps `rule`."""
     return dataclasses.field(default=default, metadata={"rule": rule, "static": rule.static})
 
 
@@ -45,29 +27,39 @@ def _kind_of(default: Any) -> str:
     return kinds.get(type(default), "object")
 
 
-def number(default: float, doc: str = "", **limits: Any) -> Any:
+def number(default: float | None, doc: str = "", **limits: Any) -> Any:
     """A traced float."""
-    return _field(default, Rule("number", doc, **limits))
+    return field_of(default, Rule("number", doc, **limits))
 
 
-def rate(default: float | Schedule, doc: str = "", **limits: Any) -> Any:
+def rate(default: float | Schedule | None, doc: str = "", **limits: Any) -> Any:
     """A traced float that may also be a `Schedule`."""
-    return _field(default, Rule("rate", doc, **limits))
+    return field_of(default, Rule("rate", doc, **limits))
 
 
-def count(default: int, doc: str = "", low: int = 0, **limits: Any) -> Any:
+def count(default: int | None, doc: str = "", low: int = 0, **limits: Any) -> Any:
     """A traced whole number."""
-    return _field(default, Rule("count", doc, low=low, **limits))
+    return field_of(default, Rule("count", doc, low=low, **limits))
 
 
 def array(doc: str = "") -> Any:
     """A traced array, or None."""
-    return _field(None, Rule("array", doc))
+    return field_of(None, Rule("array", doc))
 
 
 def static(default: Any, doc: str = "", kind: str = "", **limits: Any) -> Any:
     """A hashable value that shapes the program: each distinct one compiles by itself."""
-    return _field(default, Rule(kind or _kind_of(default), doc, static=True, **limits))
+    return field_of(default, Rule(kind or _kind_of(default), doc, static=True, **limits))
+
+
+def hidden(default: Any) -> Any:
+    """A static field that is no setting: qjax fills it in."""
+    return dataclasses.field(default=default, repr=False, metadata={"static": True})
+
+
+def is_built_in(value: Any) -> bool:
+    """Whether a class or a function is qjax's own."""
+    return str(getattr(value, "__module__", "")).startswith("qjax.")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -87,11 +79,11 @@ class Settings:
             if name in vars(cls) and "rule" in inherited.metadata:
                 annotations.setdefault(name, inherited.type)
                 if not isinstance(vars(cls)[name], dataclasses.Field):
-                    setattr(cls, name, _field(vars(cls)[name], inherited.metadata["rule"]))
+                    setattr(cls, name, field_of(vars(cls)[name], inherited.metadata["rule"]))
         for name, annotation in annotations.items():
             default = vars(cls).get(name, dataclasses.MISSING)
             if not isinstance(default, dataclasses.Field) and "ClassVar" not in str(annotation):
-                setattr(cls, name, _field(default, cls._plain_rule(annotation, default)))
+                setattr(cls, name, field_of(default, cls._plain_rule(annotation, default)))
         cls.__annotations__ = annotations
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         jax.tree_util.register_dataclass(cls)
@@ -108,10 +100,6 @@ class Settings:
         """A copy with other values, unchecked, so that it also works on tracers."""
         return dataclasses.replace(self, **changes)
 
-    def is_built_in(self) -> bool:
-        """Whether this is one of qjax's own classes, which need no checking."""
-        return type(self).__module__.startswith("qjax.")
-
     def rules(self) -> dict[str, Rule]:
         """The rule of each setting that users may change."""
         fields = dataclasses.fields(self)
@@ -126,158 +114,43 @@ class Settings:
         rule = self.rules().get(key.partition(".")[0])
         return rule is None or rule.needs is None or getattr(self, rule.needs[0]) == rule.needs[1]
 
+    def settings_in_use(self) -> dict[str, Any]:
+        """The settings that have an effect, as `configure` takes them."""
+        rules = {name: rule for name, rule in self.rules().items() if self.in_use(name)}
+        values = {name: getattr(self, name) for name in rules}
+        unset = {name: "auto" for name, rule in rules.items() if rule.auto and values[name] is None}
+        return {name: value for name, value in (values | unset).items() if value is not None}
+
+    def has_own_code(self) -> bool:
+        """Whether any of it is the user's: its class, or a function among its settings."""
+        objects = [x for x in self.settings_in_use().values() if not isinstance(x, Schedule)]
+        return not is_built_in(type(self)) or any(map(callable, objects))
+
     def configure(self, changes: Mapping[str, Any]) -> Self:
         """A checked copy with `changes` applied. Values may be text, as on the command line."""
-        rules = self.rules()
+        configured = self.replace(**self._read(changes, self.rules()))
+        if not is_traced(configured):
+            configured.check()
+        return configured
+
+    def _read(self, changes: Mapping[str, Any], rules: dict[str, Rule]) -> dict[str, Any]:
+        """The value of each setting in `rules` after `changes`."""
         for key in changes:
-            if not self.accepts(key):
-                raise unknown("setting", key, rules)
+            if key.partition(".")[0] not in rules:
+                raise unknown("setting", key, self.rules())
         values = {name: changes.get(name, getattr(self, name)) for name in rules}
         values = {name: coerce(name, rules[name], value) for name, value in values.items()}
         for key, value in changes.items():
             name, _, part = key.partition(".")
             if part:
-                values[name] = _with_part(key, rules[name], values[name], value)
-        configured = self.replace(**values)
-        if not is_traced(configured):
-            configured.check()
-        return configured
+                values[name] = with_part(key, rules[name], values[name], value)
+        return values
 
     def check(self) -> None:
         """Raise `InputError` if the settings contradict each other."""
 
 
-def _with_part(key: str, rule: Rule, current: Any, value: Any) -> Schedule:
-    name, _, part = key.partition(".")
-    if rule.kind != "rate":
-        raise InputError(f"unknown setting {key!r}: {name} cannot follow a schedule")
-    if part not in ("start", "end", "length"):
-        raise unknown("setting", key, [f"{name}.{option}" for option in ("start", "end", "length")])
-    schedule = current if isinstance(current, Schedule) else Schedule(current, current, 100, "%")
-    return coerce(name, rule, dataclasses.replace(schedule, **{part: value}))
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any of its numbers is unknown until the program runs."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
-def coerce(name: str, rule: Rule, value: Any) -> Any:
-    """`value` in the field's own type, or an `InputError` that names the field."""
-    if is_traced(value):
-        return value
-    return _READERS[rule.kind](name, rule, value)
-
-
-def _read_number(name: str, rule: Rule, value: Any) -> float:
-    try:
-        if isinstance(value, bool):
-            raise TypeError
-        result = float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{name} must be a number, got {value!r}") from None
-    if not abs(result) <= _FLOAT32_MAX:
-        raise InputError(f"{name} must be a finite number, got {value}")
-    if rule.positive and np.float32(result) <= 0:
-        raise InputError(f"{name} must be above 0, got {value}")
-    if not rule.low <= result <= rule.high:
-        bounded = f"between {rule.low:,} and {rule.high:,}"
-        wanted = f"at least {rule.low:,}" if rule.high == math.inf else bounded
-        raise InputError(f"{name} must be {wanted}, got {value}")
-    return result
-
-
-def _read_rate(name: str, rule: Rule, value: Any) -> float | Schedule:
-    try:
-        if isinstance(value, str) and "(" in value:
-            value = Schedule.parse(value)
-        if isinstance(value, Schedule):
-            value = dataclasses.replace(
-                value,
-                start=_read_number("its start", rule, value.start),
-                end=_read_number("its end", rule, value.end),
-                length=_read_number("its length", Rule("number", positive=True), value.length),
-            )
-            value.check()
-            return value
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    return _read_number(name, rule, value)
-
-
-def _read_count(name: str, rule: Rule, value: Any) -> int:
-    result = _read_number(name, rule, value)
-    if result != int(result):
-        raise InputError(f"{name} must be a whole number, got {value}")
-    if rule.high == math.inf and abs(result) > MAX_COUNT:
-        raise InputError(f"{name} must be at most {MAX_COUNT:,}, got {value}")
-    return int(result)
-
-
-def _read_flag(name: str, rule: Rule, value: Any) -> bool:
-    if str(value).strip().lower() not in _TRUTHS:
-        raise InputError(f"{name} must be true or false, got {value!r}")
-    return _TRUTHS[str(value).strip().lower()]
-
-
-def _read_sizes(name: str, rule: Rule, value: Any) -> tuple[int, ...]:
-    if isinstance(value, str):
-        value = [part for part in re.split(r"[\sx,()\[\]]+", value) if part]
-    items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-    return tuple(_read_count(name, rule, item) for item in items)
-
-
-def _read_text(name: str, rule: Rule, value: Any) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{name} must be text, got {value!r}")
-    if rule.choices and value.strip().lower() not in rule.choices:
-        raise unknown(name, value, rule.choices)
-    return value.strip().lower() if rule.choices else value
-
-
-def _read_object(name: str, rule: Rule, value: Any) -> Any:
-    if isinstance(value, str):
-        if ":" in value:
-            value = import_object(value)
-        elif rule.choices:
-            value = _read_text(name, rule, value)
-        else:
-            raise InputError(f"{name} must be an object or 'module:name', got {value!r}")
-    elif isinstance(value, numbers.Number):
-        raise InputError(f"{name} cannot be a number, got {value}")
-    try:
-        hash(value)
-    except TypeError as error:
-        raise InputError(f"{name} must be hashable; use tuples, not lists ({error})") from None
-    return value
-
-
-def _read_array(name: str, rule: Rule, value: Any) -> Any:
-    if value is None:
-        return None
-    try:
-        result = np.asarray(value)
-        finite = np.isfinite(result).all()
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a rectangular array of numbers") from None
-    if not finite:
-        raise InputError(f"{name} must be finite")
-    return result
-
-
-_READERS: dict[str, Callable[[str, Rule, Any], Any]] = {
-    "number": _read_number,
-    "rate": _read_rate,
-    "count": _read_count,
-    "flag": _read_flag,
-    "sizes": _read_sizes,
-    "text": _read_text,
-    "object": _read_object,
-    "array": _read_array,
-}
-
-
-def as_arrays(tree: Any) -> Any:
+def as_arrays(tree: Tree) -> Tree:
     """The same pytree with 32-bit NumPy leaves, so that 1 and 1.0 never compile apart."""
 
     def narrow(leaf: Any) -> Any:
