@@ -4,27 +4,32 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from qjax.core import Agent, Spec, Transition
+from qjax.core import Agent, Environment, HostEnv, Transition
 from qjax.errors import InputError
 from qjax.parts import policies, random
-from qjax.parts.control import read, write
-from qjax.parts.targets import discount_of, expected_value, td_target, td_update
+from qjax.parts.explorations import EpsilonGreedy, Exploration
+from qjax.parts.sums import Sum
+from qjax.parts.targets import discount_of, expected_value, td_target
+from qjax.rules import Rule
 from qjax.schedules import Clock, is_schedule
 from qjax.settings import number, rate, static
+from qjax.slots import slot
+from qjax.spec import Spec
+from qjax.types import Array, Key, Legal, Real, State, Whole
 
-_UNDECIDED = -1
+_VISITS_BEHIND_A_TABLE = 1000
 
 
 class TableState(NamedTuple):
     """What a tabular agent carries from step to step."""
 
-    table: jax.Array  # [S, A]
-    visits: jax.Array | None  # updates of each entry, kept only for schedules by visits
-    next_action: jax.Array  # picked before the latest update
-    history: Any = None  # an n-step window or eligibility traces
+    table: Array  # [S, A]
+    lost: Array  # what rounding has kept out of each entry
+    visits: Array | None  # updates of each entry, kept only for schedules by visits
+    next_action: Array  # picked before the latest update; A if none is
+    history: State = None  # whatever a method keeps of earlier steps
 
 
 class Tabular(Agent):
@@ -35,139 +40,186 @@ class Tabular(Agent):
         "value of the next state: its best action, the one taken, or the policy's mean",
         choices=("max", "taken", "expected"),
     )
+    order: str = static(
+        "article",
+        "the article picks the next action before the update, and the book after it",
+        choices=("article", "book"),
+    )
     learning_rate: float = rate(0.1, "step size α", low=0, high=1)
-    exploration: str = static("epsilon", "how actions are drawn", choices=("epsilon", "softmax"))
-    epsilon: float = rate(
-        0.1, "chance of a random action", low=0, high=1, needs=("exploration", "epsilon")
-    )
-    temperature: float = rate(
-        1.0, "softmax temperature", positive=True, needs=("exploration", "softmax")
-    )
+    exploration: Exploration = slot(EpsilonGreedy(epsilon=0.1), "how actions are drawn")
     initial_value: float = number(0.0, "what the table starts at; high values are optimistic")
 
     counts_visits: ClassVar[tuple[str, ...]] = ("learning_rate", "epsilon", "temperature")
+    needs_states: ClassVar[bool] = True
+    fixed: ClassVar[tuple[str, ...]] = ()  # inherited settings that mean nothing in a subclass
+    # Outside the textbook's worlds, it explores widely at first and each entry's step size fades.
+    converging: ClassVar[dict[str, str]] = {
+        "learning_rate": "harmonic(1, 0, 100 visits)",
+        "epsilon": "linear(1, 0.1, 50%)",
+    }
 
-    def bind(self, spec: Spec) -> Self:
-        self._check_observations(spec)
-        return super().bind(spec)
-
-    def _check_observations(self, spec: Spec) -> None:
-        if not spec.num_states:
-            raise InputError(
-                "a tabular agent needs a finite set of observations, but these are"
-                f" {spec.obs_dtype} arrays of shape {spec.obs_shape}; try stable-dqn"
-            )
-
-    def _table_shape(self) -> tuple[int, ...]:
-        return self.spec.num_states, self.spec.num_actions
-
-    def init(self, key: jax.Array) -> TableState:
-        shape = self._table_shape()
-        rates = [getattr(self, name) for name in self.counts_visits]
-        counted = any(is_schedule(value) and value.unit == "visits" for value in rates)
-        visits = jnp.zeros(shape, jnp.int32) if counted else None
-        table = jnp.full(shape, self.initial_value, jnp.float32)
-        return TableState(table, visits, jnp.int32(_UNDECIDED))
-
-    def params(self, state: TableState) -> jax.Array:
-        return state.table
-
-    def q_values(self, params: jax.Array, obs: Any) -> jax.Array:
-        return self._on_offer(read(params, obs), obs)
-
-    def _on_offer(self, q: jax.Array, obs: Any) -> jax.Array:
-        if not self.spec.action_counts:
-            return q
-        offered = read(np.array(self.spec.action_counts, np.int32), obs)
-        return jnp.where(lax.iota(jnp.int32, len(q)) < offered, q, -jnp.inf)
-
-    def _randomness(self, state: TableState, obs: Any) -> Any:
-        """ε or the temperature in `obs`."""
-        value = self.epsilon if self.exploration == "epsilon" else self.temperature
-        return value(jnp.sum(self._visits(state, obs))) if callable(value) else value
-
-    def _visits(self, state: TableState, *index: Any) -> jax.Array:
-        return read(state.visits, *index)
-
-    def _choose(self, state: TableState, key: jax.Array, obs: Any) -> jax.Array:
-        draw = policies.epsilon_greedy if self.exploration == "epsilon" else policies.softmax
-        return draw(key, self.q_values(state.table, obs), self._randomness(state, obs))
-
-    def act(self, state: TableState, key: jax.Array, obs: Any) -> jax.Array:
-        """The action already picked for `obs`, or a fresh one at the start of an episode."""
+    def act(self, state: TableState, key: Key, obs: Array, legal: Legal = None) -> Array:
+        """The action already picked for `obs`, or a fresh one."""
+        if self.picks_after_update:
+            return self.choose(state, key, obs, legal)
+        is_fresh = state.next_action == self.spec.num_actions
         return lax.cond(
-            state.next_action == _UNDECIDED,
-            lambda: self._choose(state, key, obs),
-            lambda: state.next_action,
+            is_fresh, lambda: self.choose(state, key, obs, legal), lambda: state.next_action
         )
 
     def observe(
-        self, state: TableState, key: jax.Array, transition: Transition, clock: Clock
+        self, state: TableState, key: Key, transition: Transition, clock: Clock
     ) -> TableState:
         """Pick the next action, then update: the order of the article's pseudocode."""
-        next_action = self._choose(state, key, transition.next_obs)
+        next_action = self.choose(state, key, transition.next_obs, transition.next_legal)
         state = self.update(state, transition, next_action, random.fold(key, 0))
-        return state._replace(next_action=jnp.where(transition.done, _UNDECIDED, next_action))
+        if self.picks_after_update:
+            return state
+        undecided = self.spec.num_actions
+        return state._replace(next_action=jnp.where(transition.done, undecided, next_action))
 
     def update(
-        self, state: TableState, transition: Transition, next_action: Any, key: jax.Array
+        self, state: TableState, transition: Transition, next_action: Array, key: Key
     ) -> TableState:
         """Q(s, a) += α (r + γ V(s') − Q(s, a))."""
-        target = self._target(state, transition, next_action)
-        return self._move(state, target, transition.obs, transition.action)
+        target = self.target(state, transition, next_action)
+        return self.move(state, target, transition.obs, transition.action)
 
-    def _target(self, state: TableState, transition: Transition, next_action: Any) -> jax.Array:
-        next_value = self._next_value(state, transition.next_obs, next_action)
+    def target(self, state: TableState, transition: Transition, next_action: Array) -> Array:
+        """r + γ V(s')."""
         discount = discount_of(transition.terminated, self.gamma)
-        return td_target(transition.reward, discount, next_value)
-
-    def _next_value(self, state: TableState, obs: Any, action: Any) -> jax.Array:
-        q = self.q_values(state.table, obs)
-        if self.bootstrap == "max":
-            return policies.top(q)
-        if self.bootstrap == "taken":
-            return read(q, action)
-        by_epsilon = self.exploration == "epsilon"
-        odds = (
-            policies.epsilon_greedy_probabilities if by_epsilon else policies.softmax_probabilities
+        return td_target(
+            transition.reward, discount, self.next_value(state, transition, next_action)
         )
-        return expected_value(q, odds(q, self._randomness(state, obs)))
 
-    def _count(self, state: TableState, *entry: Any) -> tuple[TableState, Any]:
+    def next_value(self, state: TableState, transition: Transition, next_action: Array) -> Array:
+        """V(s'), by the bootstrap rule."""
+        q = policies.masked(self.row(state, transition.next_obs), transition.next_legal)
+        if self.bootstrap == "max":
+            return jnp.max(q)
+        if self.bootstrap == "taken":
+            return q[next_action]
+        return expected_value(q, self.exploration_in(state, transition.next_obs).probabilities(q))
+
+    def move(self, state: TableState, target: Array, *entry: Array) -> TableState:
+        """Take one step of an entry towards `target`."""
+        state, size = self.count(state, *entry)
+        table, lost = Sum(state.table, state.lost).plus_at(
+            entry, size * (target - state.table[entry])
+        )
+        return state._replace(table=table, lost=lost)
+
+    def count(self, state: TableState, *entry: Array) -> tuple[TableState, Real]:
         """Note one more update of `entry`, and return the step size for it."""
         if state.visits is None:
             return state, self.learning_rate
-        size: Any = self.learning_rate
-        earlier = read(state.visits, *entry)
-        state = state._replace(visits=write(state.visits, earlier + 1, *entry))
-        return state, size(earlier) if callable(size) else size
+        earlier = state.visits[entry]
+        state = state._replace(visits=state.visits.at[entry].set(earlier + 1))
+        return state, _after(earlier, self.learning_rate)
 
-    def _move(self, state: TableState, target: jax.Array, *entry: Any) -> TableState:
-        state, size = self._count(state, *entry)
-        value = td_update(read(state.table, *entry), target, size)
-        return state._replace(table=write(state.table, value, *entry))
+    def row(self, state: TableState, obs: Array) -> Array:
+        """Q(s, ·)."""
+        return self.q_values(state.table, obs)
+
+    def choose(self, state: TableState, key: Key, obs: Array, legal: Legal) -> Array:
+        """An action from the exploring policy."""
+        q = policies.masked(self.row(state, obs), legal)
+        return self.exploration_in(state, obs).draw(key, q)
+
+    def exploration_in(self, state: TableState, obs: Array) -> Exploration:
+        """The exploration, with any schedule by visits read at those of `obs`."""
+        if state.visits is None:
+            return self.exploration
+        return _after(jnp.sum(state.visits[obs]), self.exploration)
+
+    @property
+    def picks_after_update(self) -> bool:
+        """SARSA needs the next action for its update, so the book too picks it first there."""
+        return self.order == "book" and self.bootstrap != "taken"
+
+    def table_shape(self) -> tuple[int, ...]:
+        """The shape of what it learns."""
+        return self.spec.num_states, self.spec.num_actions
+
+    def init(self, key: Key) -> TableState:
+        shape, rates = self.table_shape(), jax.tree.leaves(self, is_leaf=is_schedule)
+        counted = any(is_schedule(value) and value.unit == "visits" for value in rates)
+        table, lost = Sum.starting_at(jnp.full(shape, self.initial_value))
+        visits = jnp.zeros(shape, jnp.int32) if counted else None
+        return TableState(table, lost, visits, jnp.int32(self.spec.num_actions))
+
+    def start_from(self, state: TableState, params: Array) -> TableState:
+        """With no visits behind it, a step size by visits would wipe each entry at its first."""
+        visits = None if state.visits is None else state.visits + _VISITS_BEHIND_A_TABLE
+        return state._replace(table=params, visits=visits)
+
+    def params(self, state: TableState) -> Array:
+        return state.table
+
+    def q_values(self, params: Array, obs: Array) -> Array:
+        return params[obs]
+
+    def rules(self) -> dict[str, Rule]:
+        left_out = (*self.fixed, "noise_scale", "longest_repeat", "enough_events")
+        return {name: rule for name, rule in super().rules().items() if name not in left_out}
+
+    def check(self) -> None:
+        if self.exploration.weight_noise() is not None:
+            raise InputError(
+                "noisy exploration needs a network; set exploration=epsilon or softmax"
+            )
+        if type(self.exploration).follow is not Exploration.follow:
+            raise InputError("only deep agents keep a habit; set exploration=epsilon or softmax")
+
+    def check_observations(self, spec: Spec) -> None:
+        """Refuse observations that it cannot learn from."""
+        if not spec.num_states:
+            kind = "pytrees" if spec.parts else f"{spec.obs_dtype} arrays of shape {spec.obs_shape}"
+            raise InputError(
+                f"a tabular agent needs a finite set of observations, but these are {kind};"
+                " try stable-dqn"
+            )
+
+    def bind(self, spec: Spec, time_limit: Whole = 0, steps: int = 0) -> Self:
+        self.check_observations(spec)
+        return super().bind(spec, time_limit, steps)
+
+    def settings_for(self, env: Environment) -> dict[str, Any]:
+        settings = dict(env.recommended.tabular) or self.converging
+        return settings | {"gamma": env.recommended.gamma}
+
+    def budget_for(self, env: Environment) -> tuple[int, str]:
+        if env.recommended.episodes or isinstance(env, HostEnv) or not env.num_states:
+            return Agent.budget_for(self, env)
+        return min(max(2_000_000, 1000 * env.num_states * env.num_actions), 50_000_000), "steps"
+
+
+def _after(visits: Array, rates: Any) -> Any:
+    """A rate, or a pytree of them, with each schedule read after that many visits."""
+    return jax.tree.map(lambda x: x(visits) if is_schedule(x) else x, rates, is_leaf=is_schedule)
 
 
 class DoubleQ(Tabular):
     """Two tables: a coin picks the one that learns, and the other values its best action."""
 
-    def rules(self) -> dict[str, Any]:
-        return {name: rule for name, rule in super().rules().items() if name != "bootstrap"}
+    fixed = ("bootstrap",)
 
-    def _table_shape(self) -> tuple[int, ...]:
+    def table_shape(self) -> tuple[int, ...]:
         return self.spec.num_states, 2, self.spec.num_actions
 
-    def q_values(self, params: jax.Array, obs: Any) -> jax.Array:
-        return self._on_offer((read(params, obs, 0) + read(params, obs, 1)) / 2, obs)
+    def q_values(self, params: Array, obs: Array) -> Array:
+        return (params[obs, 0] + params[obs, 1]) / 2
 
     def update(
-        self, state: TableState, transition: Transition, next_action: Any, key: jax.Array
+        self, state: TableState, transition: Transition, next_action: Array, key: Key
     ) -> TableState:
         learner, after = random.below(key, 2), transition.next_obs
-        best = policies.greedy(key, self._on_offer(read(state.table, after, learner), after))
+        best = policies.greedy(
+            key, policies.masked(state.table[after, learner], transition.next_legal)
+        )
         discount = discount_of(transition.terminated, self.gamma)
-        target = td_target(transition.reward, discount, read(state.table, after, 1 - learner, best))
-        return self._move(state, target, transition.obs, learner, transition.action)
+        target = td_target(transition.reward, discount, state.table[after, 1 - learner, best])
+        return self.move(state, target, transition.obs, learner, transition.action)
 
 
 class Prediction(Tabular):
@@ -177,19 +229,21 @@ class Prediction(Tabular):
     `FiniteMDP.following(env, policy)`.
     """
 
-    predicts: ClassVar[bool] = True
+    predicts = True
+    fixed = ("bootstrap", "order", "exploration", "epsilon", "temperature")
 
-    def rules(self) -> dict[str, Any]:
-        acting = ("bootstrap", "exploration", "epsilon", "temperature")
-        return {name: rule for name, rule in super().rules().items() if name not in acting}
-
-    def _table_shape(self) -> tuple[int, ...]:
+    def table_shape(self) -> tuple[int, ...]:
         return self.spec.num_states, 1
 
-    def q_values(self, params: jax.Array, obs: Any) -> jax.Array:
-        return self._on_offer(jnp.broadcast_to(read(params, obs), (self.spec.num_actions,)), obs)
+    def q_values(self, params: Array, obs: Array) -> Array:
+        return jnp.broadcast_to(params[obs], (self.spec.num_actions,))
+
+    def choose(self, state: TableState, key: Key, obs: Array, legal: Legal) -> Array:
+        if legal is None:
+            return random.below(key, self.spec.num_actions)
+        return policies.greedy(key, policies.masked(jnp.zeros(legal.shape), legal))
 
     def observe(
-        self, state: TableState, key: jax.Array, transition: Transition, clock: Clock
+        self, state: TableState, key: Key, transition: Transition, clock: Clock
     ) -> TableState:
         return super().observe(state, key, transition._replace(action=jnp.int32(0)), clock)

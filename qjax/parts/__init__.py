@@ -1,1 +1,1 @@
-"""The pieces that agents are made of. Each is a pure function or a pytree, usable alone."""
+"""What agents are made of, in plain jax.numpy, Flax and optax. Speed is the back ends' job."""

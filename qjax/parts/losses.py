@@ -7,12 +7,13 @@ import jax
 import optax
 
 from qjax.errors import InputError
+from qjax.types import Array
 
-Loss = Callable[[jax.Array, jax.Array], jax.Array]
+Loss = Callable[[Array, Array], Array]
 LOSSES: dict[str, Loss] = {"huber": optax.huber_loss, "squared": optax.l2_loss}
 
 
-def sample_losses(loss: str | Loss, prediction: jax.Array, target: jax.Array) -> jax.Array:
+def sample_losses(loss: str | Loss, prediction: Array, target: Array) -> Array:
     """Apply a named or custom loss, with no broadcasting and no gradient through the target."""
     chex.assert_equal_shape([prediction, target])
     function = LOSSES[loss] if isinstance(loss, str) else loss

@@ -1,80 +1,78 @@
-"""From action values `[A]` to actions. A value of −inf marks an action that is not on offer."""
-
-import itertools
-from typing import Any
+"""From action values `[A]` to actions. A value of −inf marks an illegal action."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from qjax.parts import random
-
-_FEW = 18
-
-
-def top(q: jax.Array) -> jax.Array:
-    """The highest value, skipping NaN: a quarter of the instructions of `jnp.max`."""
-    return lax.reduce(q, np.float32(-np.inf), lambda a, b: lax.select(b > a, b, a), (0,))
+from qjax.types import Array, Key, Legal, Real
 
 
-def _best(q: jax.Array) -> jax.Array:
-    """Which actions share the top value. If all are NaN, none is preferred."""
-    return ~(q < top(q))
+def masked(q: Array, legal: Legal) -> Array:
+    """`q` with the illegal actions at −inf."""
+    return q if legal is None else jnp.where(legal, q, -jnp.inf)
 
 
-def _evenly(chosen: jax.Array) -> jax.Array:
+def _offered(q: Array) -> Array:
+    return q != -jnp.inf
+
+
+def _best(q: Array) -> Array:
+    """Which actions share the top value. If any is NaN, none is preferred."""
+    return ~(q < jnp.max(q)) & _offered(q)
+
+
+def _evenly(chosen: Array) -> Array:
     return chosen.astype(jnp.float32) / jnp.sum(chosen, dtype=jnp.float32)
 
 
-def _draw(key: jax.Array, chosen: jax.Array) -> jax.Array:
+def _any_of(key: Key, chosen: Array) -> Array:
     """One of the chosen indices, each as likely as the next."""
-    if len(chosen) > _FEW:
-        return random.choice(key, chosen.astype(jnp.float32))
-    # Plain additions: a reduction compiles to branches that the processor cannot predict.
-    counts = list(itertools.accumulate(chosen[i].astype(jnp.uint32) for i in range(len(chosen))))
-    rank = ((random.bits(key, (1,))[0] >> 8) * counts[-1]) >> 24
-    return sum(((count <= rank).astype(jnp.int32) for count in counts[:-1]), jnp.int32(0))
+    counts = jnp.cumsum(chosen, dtype=jnp.int32)
+    rank = (random.uniform(key, (1,))[0] * counts[-1]).astype(jnp.int32)
+    return jnp.sum(counts[:-1] <= rank, dtype=jnp.int32)
 
 
-def greedy_probabilities(q: jax.Array) -> jax.Array:
+def has_one_best(q: Array) -> Array:
+    """Whether the greedy action needs no draw."""
+    return jnp.sum(q == jnp.max(q), dtype=jnp.int32) == 1
+
+
+def greedy_probabilities(q: Array) -> Array:
     """All the probability on the best action, shared evenly among ties."""
     return _evenly(_best(q))
 
 
-def epsilon_greedy_probabilities(q: jax.Array, epsilon: Any) -> jax.Array:
-    """The random action is drawn from all actions, the best included."""
-    return (1 - epsilon) * greedy_probabilities(q) + epsilon * _evenly(q != -jnp.inf)
+def epsilon_greedy_probabilities(q: Array, epsilon: Real) -> Array:
+    """The random action is drawn from all legal actions, the best included."""
+    return (1 - epsilon) * greedy_probabilities(q) + epsilon * _evenly(_offered(q))
 
 
-def softmax_probabilities(q: jax.Array, temperature: Any) -> jax.Array:
+def softmax_probabilities(q: Array, temperature: Real) -> Array:
     """Boltzmann exploration."""
     return jax.nn.softmax((q - jnp.max(q)) / temperature)
 
 
-def greedy(key: jax.Array, q: jax.Array) -> jax.Array:
+def greedy(key: Key, q: Array) -> Array:
     """A best action, drawn evenly among ties."""
-    return _draw(key, _best(q))
+    return _any_of(key, _best(q))
 
 
-def epsilon_greedy(key: jax.Array, q: jax.Array, epsilon: Any) -> jax.Array:
+def epsilon_greedy(key: Key, q: Array, epsilon: Real) -> Array:
     """An action drawn from `epsilon_greedy_probabilities`."""
-    explore = random.uniform(key, (2,))[1] < epsilon
 
-    def draw() -> jax.Array:
-        return _draw(key, _best(q) | (explore & (q != -jnp.inf)))
+    def explore() -> Array:
+        anyone = random.below(key, len(q))
+        return lax.cond(_offered(q[anyone]), lambda: anyone, lambda: _any_of(key, _offered(q)))
 
-    if len(q) > _FEW:
-        return draw()
-    # Most steps have one clear best action, which a single pass finds.
-    best, highest, tied = jnp.int32(0), q[0], jnp.bool_(False)
-    for action in range(1, len(q)):
-        higher = q[action] > highest
-        tied = ~higher & (tied | ~(q[action] < highest))
-        best, highest = jnp.where(higher, action, best), jnp.where(higher, q[action], highest)
-    return lax.cond(explore | tied, draw, lambda: best)
+    def exploit() -> Array:
+        return lax.cond(
+            has_one_best(q), lambda: lax.argmax(q, 0, jnp.int32), lambda: greedy(key, q)
+        )
+
+    return lax.cond(random.uniform(key) < epsilon, explore, exploit)
 
 
-def softmax(key: jax.Array, q: jax.Array, temperature: Any) -> jax.Array:
+def softmax(key: Key, q: Array, temperature: Real) -> Array:
     """An action drawn from `softmax_probabilities`."""
     return random.choice(key, softmax_probabilities(q, temperature))

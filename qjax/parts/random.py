@@ -12,41 +12,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qjax.types import Array, Key, Whole
+
 _GOLDEN = np.uint32(0x9E3779B9)
 
 
 @jax.jit
-def _mix(word: jax.Array) -> jax.Array:
+def _mix(word: Array) -> Array:
     """A bijection of 32-bit words; the constants are from Chris Wellons's hash prospector."""
     word = (word ^ (word >> 16)) * np.uint32(0x21F0AAAD)
     word = (word ^ (word >> 15)) * np.uint32(0x735A2D97)
     return word ^ (word >> 15)
 
 
-def _hash(key: jax.Array, counter: Any) -> tuple[jax.Array, jax.Array]:
+def _hash(key: Key, counter: Any) -> tuple[Array, Array]:
     """One Feistel round. A draw from a folded key has been through two or more."""
     words = jax.random.key_data(key)
     mixed = _mix(words[1] + (jnp.asarray(counter).astype(jnp.uint32) + 1) * _GOLDEN)
     return mixed, words[0] + mixed
 
 
-def from_words(words: Any) -> jax.Array:
+def from_words(words: Any) -> Array:
     """The key whose data are these two uint32 words."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 @jax.jit
-def fold(key: jax.Array, data: Any) -> jax.Array:
+def fold(key: Key, data: Whole) -> Array:
     """A new key for each integer `data`, like `jax.random.fold_in`."""
     return from_words(jnp.stack(_hash(key, data)))
 
 
-def split(key: jax.Array, number: int) -> jax.Array:
+def split(key: Key, number: int) -> Array:
     """The keys `fold(key, 0)` to `fold(key, number - 1)`."""
     return jax.vmap(fold, (None, 0))(key, jnp.arange(number))
 
 
-def bits(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+def bits(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Uniform uint32 words. One key serves a scalar draw, an array draw and `fold` at once."""
     if not shape:
         return _hash(key, np.uint32(2**31))[1]
@@ -54,25 +56,37 @@ def bits(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     return _hash(key, counters + np.uint32(2**31 + 1))[1]
 
 
-def uniform(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Floats in [0, 1)."""
     return (bits(key, shape) >> 8).astype(jnp.int32).astype(jnp.float32) * np.float32(2**-24)
 
 
-def below(key: jax.Array, limit: Any, shape: tuple[int, ...] = ()) -> jax.Array:
+def below(key: Key, limit: Whole, shape: tuple[int, ...] = ()) -> Array:
     """Integers in [0, limit). The bias of any one is under limit / 2³²."""
     return lax.rem(bits(key, shape), jnp.asarray(limit).astype(jnp.uint32)).astype(jnp.int32)
 
 
-def normal(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Standard normal floats."""
     return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape) - 1 + np.float32(2**-24))
 
 
-def choice(key: jax.Array, weights: jax.Array) -> jax.Array:
+def choice(key: Key, weights: Array) -> Array:
     """An index drawn in proportion to `weights`; never one of weight 0."""
     if weights.shape == (1,):
         return jnp.int32(0)
     totals = jnp.cumsum(weights)
     reached = (totals - weights <= uniform(key) * totals[-1]) & (weights > 0)
     return jnp.max(jnp.where(reached, lax.iota(jnp.int32, len(weights)), 0))
+
+
+def shuffled_rows(key: Key, rows: int, columns: int) -> Array:
+    """The integers below rows × columns, dealt at random into that shape, without a sort.
+
+    Each round turns every column, and then every row, by an amount of its own.
+    """
+    row, column = jnp.indices((rows, columns), jnp.int32)
+    for turn in range(3):
+        row = (row + below(fold(key, 2 * turn), rows, (columns,))[column]) % rows
+        column = (column + below(fold(key, 2 * turn + 1), columns, (rows,))[row]) % columns
+    return row * columns + column

@@ -5,63 +5,51 @@ Parents are summed afresh from their children at every change, so float32 sums c
 
 from typing import NamedTuple, Self
 
-import jax
+import chex
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from qjax.parts.control import rows
-from qjax.parts.matmul import dot, transposed
+from qjax.types import Array
 
-_WIDTH = 16  # a node's children fill one cache line
-_BEFORE = np.tri(_WIDTH, k=-1, dtype=np.float32)
-
-
-def _children(level: jax.Array, nodes: jax.Array) -> jax.Array:
-    """`[16, B]`: with the batch last, sums and maxima over children are whole-vector operations."""
-    return transposed(rows(level, nodes))
+_WIDTH = 16  # children of a node
 
 
 class SumTree(NamedTuple):
     """Levels from the root down, each `[nodes, 16]`. The last holds the slots' own values."""
 
-    levels: tuple[jax.Array, ...]
+    levels: tuple[Array, ...]
 
     @classmethod
     def empty(cls, capacity: int) -> Self:
         """A tree of `capacity` zeros."""
-        levels: list[jax.Array] = []
+        levels: list[Array] = []
         while capacity > 1 or not levels:
             capacity = -(-capacity // _WIDTH)
             levels.insert(0, jnp.zeros((capacity, _WIDTH), jnp.float32))
         return cls(tuple(levels))
 
     @property
-    def total(self) -> jax.Array:
+    def total(self) -> Array:
         """The sum of all slots."""
         return jnp.sum(self.levels[0])
 
-    def set(self, slots: jax.Array, values: jax.Array) -> Self:
+    def set(self, slots: Array, values: Array) -> Self:
         """Give `slots [B]` new values. A repeated slot takes one of its values."""
+        chex.assert_equal_shape([slots, values])
         levels = []
         for level in reversed(self.levels):
-            nodes, places = slots >> 4, slots & (_WIDTH - 1)
-            level = level.at[nodes, places].set(
-                values, mode="promise_in_bounds", wrap_negative_indices=False
-            )
-            levels.append(level)
-            slots, values = nodes, jnp.sum(_children(level, nodes), 0)
+            slots, places = slots >> 4, slots & (_WIDTH - 1)
+            levels.append(level.at[slots, places].set(values))
+            values = jnp.sum(levels[-1][slots], 1)
         return type(self)(tuple(reversed(levels)))
 
-    def find(self, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def find(self, shares: Array) -> tuple[Array, Array]:
         """The slots at `shares [B]` of the total, and their values; never an empty slot."""
         remaining, nodes = shares * self.total, jnp.zeros(shares.shape, jnp.int32)
         for level in self.levels:
-            children = _children(level, nodes)
-            before = dot(_BEFORE, children)
-            reached = (before <= remaining[None]) & (children > 0)
-            places = jnp.max(jnp.where(reached, lax.iota(jnp.int32, _WIDTH)[:, None], 0), 0)
-            remaining = remaining - jnp.max(jnp.where(reached, before, 0), 0)
+            children = level[nodes]
+            before = children @ jnp.tri(_WIDTH, k=-1, dtype=jnp.float32).T
+            reached = (before <= remaining[:, None]) & (children > 0)
+            places = jnp.max(jnp.where(reached, jnp.arange(_WIDTH, dtype=jnp.int32)[None], 0), 1)
+            remaining = remaining - before[jnp.arange(len(places)), places]
             nodes = nodes * _WIDTH + places
-        chosen = lax.iota(jnp.int32, _WIDTH)[:, None] == places[None]
-        return nodes, jnp.max(jnp.where(chosen, children, 0), 0)
+        return nodes, self.levels[-1][nodes >> 4, places]

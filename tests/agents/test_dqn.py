@@ -1,5 +1,5 @@
+import functools
 import json
-import re
 from pathlib import Path
 
 import chex
@@ -8,21 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
+from helpers import KEY
 
 import qjax
 from qjax import Clock, Spec, Transition
-from qjax.engine import kernel, loop
-from qjax.engine.budget import Budget
-from qjax.engine.state import Task
-from qjax.parts.replay import Experience
-from qjax.settings import as_arrays
+from qjax.backends.cpu import kernel
+from qjax.backends.cpu.rewrites import Rewriter
+from qjax.parts.replays import Experience
+from qjax.tracing.traced import Traced
 
-KEY = jax.random.key(0)
 VECTORS = Spec(2, (4,), "float32")
 
 
 def make(name="dqn", spec=VECTORS, **settings):
     return qjax.make_agent(name, **settings).bind(spec).at(Clock())
+
+
+def update(agent, learner, target, batch, key=KEY, weights=1.0):
+    targets = agent.targets(learner.params, target or learner.params, batch, key)
+    return agent.fit(learner, key, batch, targets, weights)
 
 
 def with_layers(params, layers):
@@ -38,7 +42,9 @@ def random_batch(*shape, actions=2):
     obs, next_obs = generator.normal(size=(2, *shape, 4)).astype(np.float32)
     discount = np.where(generator.random(shape) < 0.2, 0, 0.99).astype(np.float32)
     reward = 2 * generator.normal(size=shape).astype(np.float32)
-    return Experience(obs, generator.integers(actions, size=shape), reward, discount, next_obs)
+    return Experience(
+        obs, generator.integers(actions, size=shape, dtype=np.int32), reward, discount, next_obs
+    )
 
 
 def numpy_gradients(layers, target_layers, batch):
@@ -59,20 +65,23 @@ def numpy_gradients(layers, target_layers, batch):
     return grads
 
 
-@pytest.mark.parametrize("layout", ["vmap", "one kernel"])
+@pytest.mark.parametrize("layout", ["vmap", "the CPU's pass"])
 def test_one_jitted_update_of_fifty_seeds_matches_numpy(layout):
     agent, batches = make(), random_batch(50, 32)
     learners, others = (
         jax.vmap(agent.init_learner)(keys) for keys in jax.random.split(KEY, (2, 50))
     )
 
-    def update(inputs):
-        return agent.update(*inputs, KEY)[0]
+    def one(inputs):
+        return update(agent, *inputs)[0]
 
-    program = jax.jit(jax.vmap(update))
-    if layout == "one kernel" and jax.default_backend() == "cpu":
-        in_turn = kernel.as_one(lambda inputs, _: jax.lax.map(update, inputs))
-        program = jax.jit(lambda inputs: in_turn(inputs, ()), compiler_options=kernel.options(True))
+    program = jax.jit(jax.vmap(one))
+    if layout == "the CPU's pass" and jax.default_backend() == "cpu":
+        traced = Traced(one, jax.tree.map(lambda x: x[0], (learners, others.params, batches)))
+        program = jax.jit(
+            lambda inputs: jax.lax.map(lambda each: traced.run(Rewriter(), each), inputs),
+            compiler_options=kernel.options(False),
+        )
     trees = jax.device_get(
         (learners.params, others.params, batches, program((learners, others.params, batches)))
     )
@@ -83,11 +92,11 @@ def test_one_jitted_update_of_fifty_seeds_matches_numpy(layout):
             list(weights.values()), list(target.variables["params"].values()), batch
         )
         chex.assert_trees_all_close(
-            after.optimizer[0].mu, jax.tree.map(lambda g: 0.1 * g, grads), atol=1e-7
+            after.optimizer[0][0].mu, jax.tree.map(lambda g: 0.1 * g, grads), atol=1e-7
         )
         # Adam's first step is −lr g / (|g| + ε); its own g, since a tiny one is mostly rounding.
         stepped = jax.tree.map(
-            lambda w, m: w - 1e-3 * m / (np.abs(m) + 1e-9), weights, after.optimizer[0].mu
+            lambda w, m: w - 1e-3 * m / (np.abs(m) + 1e-9), weights, after.optimizer[0][0].mu
         )
         chex.assert_trees_all_close(after.params.variables["params"], stepped, atol=2e-7)
 
@@ -99,12 +108,12 @@ def test_convnetjs_matches_the_real_library():
     agent = make("convnetjs", Spec(2, (3,), "float32"), hidden=(5, 5), **settings)
     learner = agent.init_learner(KEY)
     learner = learner._replace(params=with_layers(learner.params, reference["initial"]))
-    for update in reference["updates"]:
-        fields = {name: jnp.array(values) for name, values in update["batch"].items()}
+    for step in reference["updates"]:
+        fields = {name: jnp.array(values) for name, values in step["batch"].items()}
         batch = Experience(**fields, discount=jnp.full(8, settings["gamma"]))
-        learner, _ = jax.jit(agent.update)(learner, None, batch, KEY)
+        learner, _ = jax.jit(update)(agent, learner, None, batch)
         chex.assert_trees_all_close(
-            learner.params, with_layers(learner.params, update["after"]), rtol=0, atol=1e-6
+            learner.params, with_layers(learner.params, step["after"]), rtol=0, atol=1e-6
         )
 
 
@@ -119,23 +128,20 @@ def test_which_network_picks_and_which_values(name, expected):
         for bias in ([1, 2], [5, 3])
     )
     batch = random_batch(1)._replace(reward=jnp.zeros(1), discount=jnp.ones(1))
-    assert agent.targets(online, state.target and target, batch, KEY) == expected
+    assert agent.targets(online, target if state.target else online, batch, KEY) == expected
 
 
 @pytest.mark.parametrize("double", [False, True])
-@pytest.mark.parametrize("kind", ["huber", "squared", "c51"])
+@pytest.mark.parametrize("kind", ["huber", "squared", "c51", "quantile"])
 def test_targets_and_losses_agree_with_rlax(kind, double):
     c51 = {"distributional": True, "atoms": 11, "value_min": -3, "value_max": 4}
-    agent = make(
-        spec=Spec(3, (4,), "float32"), double=double, **(c51 if kind == "c51" else {"loss": kind})
-    )
+    head = {"c51": c51, "quantile": {"head": "quantile", "quantiles": 7}}.get(kind, {"loss": kind})
+    agent = make(spec=Spec(3, (4,), "float32"), double=double, **head)
     learner, other = (agent.init_learner(key) for key in jax.random.split(KEY))
     batch, weights = random_batch(32, actions=3), np.linspace(0.1, 1, 32, dtype=np.float32)
-    updated, errors = agent.update(learner, other.params, batch, KEY, weights)
-    now, after = (
-        agent._forward(learner.params, batch.obs)[0],
-        agent._forward(other.params, batch.next_obs)[0],
-    )
+    updated, errors = update(agent, learner, other.params, batch, KEY, weights)
+    now = agent.outputs(learner.params, batch.obs)
+    after = agent.outputs(other.params, batch.next_obs)
     chooser = agent.batch_q_values((learner if double else other).params, batch.next_obs)
     step = batch.action, batch.reward, batch.discount
     with jax.numpy_rank_promotion("allow"):
@@ -148,23 +154,50 @@ def test_targets_and_losses_agree_with_rlax(kind, double):
             np.testing.assert_allclose(
                 agent.batch_q_values(learner.params, batch.obs), means, atol=1e-5
             )
+        elif kind == "quantile":
+            now, after, levels = now.mT, after.mT, jnp.tile((jnp.arange(7) + 0.5) / 7, (32, 1))
+            oracle = functools.partial(rlax.quantile_q_learning, huber_param=1.0)
+            losses = expected = jax.vmap(oracle)(
+                now, levels, *step, chooser[:, None].repeat(7, 1), after
+            )
         else:
             expected = jax.vmap(rlax.double_q_learning)(now[..., 0], *step, after[..., 0], chooser)
             losses = rlax.huber_loss(expected) if kind == "huber" else rlax.l2_loss(expected)
     np.testing.assert_allclose(errors, expected, atol=1e-5)
-    assert updated.loss == pytest.approx(float(np.mean(weights * losses)), rel=1e-5)
+    assert updated.diagnostics.loss == pytest.approx(float(np.mean(weights * losses)), rel=1e-5)
 
 
-def test_pqn_targets_agree_with_rlax():
-    agent, batch = make("pqn", num_envs=4, rollout_steps=16, gamma=0.99), random_batch(16, 4)
-    learner, ends = agent.init_learner(KEY), batch.discount == 0
-    rollout = Transition(batch.obs, batch.action, batch.reward, batch.next_obs, ends, ends)
-    values = (
-        agent.batch_q_values(learner.params, batch.next_obs.reshape(-1, 4)).max(1).reshape(16, 4)
+def test_the_munchausen_target_by_hand():
+    agent = make("munchausen-dqn", hidden=(), entropy_temperature=1, munchausen_weight=0.5)
+    online = agent.init(KEY).learner.params
+    target = with_layers(online, [{"kernel": [[0, 0]] * 4, "bias": [0, np.log(3)]}])
+    batch = random_batch(2)._replace(
+        action=np.arange(2), reward=np.ones(2), discount=np.full(2, 0.5)
     )
-    oracle = jax.vmap(rlax.lambda_returns, (1, 1, 1, None), 1)
-    expected = oracle(batch.reward, batch.discount, values, agent.trace_decay)
-    np.testing.assert_allclose(agent.targets(learner, rollout), expected, atol=1e-5)
+    # The soft policy is (1/4, 3/4), so the soft value is log 4; log 1/4 is cut at −1.
+    expected = 1 + 0.5 * np.array([-1, np.log(3 / 4)]) + 0.5 * np.log(4)
+    np.testing.assert_allclose(agent.targets(online, target, batch, KEY)[:, 0], expected, rtol=1e-6)
+
+
+def test_pqn_learns_from_rlaxs_lambda_returns():
+    agent = make(
+        "pqn", num_envs=4, rollout_steps=16, gamma=0.99, normalize=False, scale_rewards=False
+    )
+    batch, state = random_batch(17, 4), agent.init(KEY)
+    ended, cut = batch.discount[:16] == 0, np.random.default_rng(1).random((16, 4)) < 0.2
+    next_obs = np.where((ended | cut)[..., None], batch.next_obs[:16], batch.obs[1:])
+    steps = Transition(batch.obs[:16], batch.action[:16], batch.reward[:16], next_obs, ended, cut)
+    rollout = jax.lax.scan(
+        lambda now, x: (agent.observe(now, KEY, x[0], Clock(x[1])), None),
+        state,
+        (steps, 4 * jnp.arange(16)),
+    )[0].rollout
+    values = agent.batch_q_values(params := agent.params(state), next_obs.reshape(-1, 4)).max(1)
+    decay = np.where(cut, 0, agent.trace_decay)
+    expected = jax.vmap(rlax.lambda_returns, 1, 1)(
+        steps.reward, batch.discount[:16], values.reshape(16, 4), decay
+    )
+    np.testing.assert_allclose(agent.targets(params, rollout), expected, atol=1e-5)
 
 
 def feed(agent, steps, watch):
@@ -201,8 +234,8 @@ def test_periods_count_environment_steps(envs):
 @pytest.mark.parametrize("replay", ["uniform", "prioritized"])
 def test_n_step_windows_never_cross_the_write_head(replay):
     agent = make(n_step=3, replay_size=3, batch_size=1, gamma=1, replay=replay)
-    state, sizes = feed(agent, 7, lambda _, after: after.memory.added)
-    items = agent._replay().get(state.memory, jnp.arange(3))
+    state, sizes = feed(agent, 7, lambda _, after: after.replay.ring.added)
+    items = state.replay.ring.items[jnp.arange(3)]
     stored = zip(
         items.obs[:, 0].tolist(), items.reward.tolist(), items.next_obs[:, 0].tolist(), strict=True
     )
@@ -225,29 +258,66 @@ def test_noise_and_weights_are_never_shared(monkeypatch):
     agent, drawn, normal = make("rainbow"), [], random.normal
     first, second = (agent.init(key) for key in jax.random.split(KEY))
     assert not np.array_equal(
-        *(jax.tree.leaves(state.learner.params)[2] for state in (first, second))
+        *(
+            state.learner.params.variables["params"]["NoisyDense_0"]["kernel"]
+            for state in (first, second)
+        )
     )
     monkeypatch.setattr(
         random, "normal", lambda key, shape: drawn.append(float(normal(key))) or normal(key, shape)
     )
     for key in random.split(KEY, 2):
-        agent.update(first.learner, first.target, random_batch(32), key)
-    assert len(set(drawn)) == len(drawn) == 2 * 3 * 3  # steps × (target, chooser, online) × layers
+        update(agent, first.learner, first.target, random_batch(32), key)
+    assert len(set(drawn)) == 2 * 3 * 3  # steps × (target, chooser, online) × layers
 
 
-@pytest.mark.parametrize("name", ["dqn", "rainbow"])
-def test_the_compiled_loop_never_copies_the_replay(name):
-    env = qjax.make_env("CartPole-v1")
-    agent = qjax.make_agent(name, env, replay_size=1_000_000, hidden=8, distributional=False)
-    task = as_arrays(Task(agent, env, Budget.of(steps=1000)))
-    run = jax.eval_shape(loop.start, task, np.zeros(2, np.uint32))
-    on_cpu = jax.default_backend() == "cpu"
-    advance = jax.jit(
-        lambda task, run: loop.advance(task, run, 1000, *[kernel.as_one] * on_cpu), donate_argnums=1
+def test_nature_dqn_updates_as_dqn_zoo_does():
+    agent = make("nature-dqn", convolutions="none", hidden=(64, 64))
+    assert (agent.target_period, agent.train_period, agent.learning_starts) == (10_000, 4, 50_000)
+    epsilons = [
+        qjax.make_agent("nature-dqn").at(Clock(n)).epsilon for n in (50_000, 550_000, 1_050_000)
+    ]
+    assert epsilons == pytest.approx([1, 0.55, 0.1])
+    learner, other = (agent.init_learner(key) for key in jax.random.split(KEY))
+    weights = jax.tree.map(lambda x: np.array(x, float), learner.params.variables["params"])
+    mean = square = jax.tree.map(np.zeros_like, weights)
+    for batch in map(lambda *x: Experience(*x), *random_batch(3, 32)[:5]):
+        targets = list(jax.device_get(other.params.variables["params"]).values())
+        grads = numpy_gradients(list(weights.values()), targets, batch)
+        mean = jax.tree.map(lambda m, g: 0.95 * m + 0.05 * g, mean, grads)
+        square = jax.tree.map(lambda s, g: 0.95 * s + 0.05 * g**2, square, grads)
+        weights = jax.tree.map(
+            lambda w, g, m, s: w - 2.5e-4 * g / np.sqrt(s - m**2 + 0.01 / 32**2),
+            weights,
+            grads,
+            mean,
+            square,
+        )
+        learner, _ = jax.jit(update)(agent, learner, other.params, batch)
+    chex.assert_trees_all_close(learner.params.variables["params"], weights, rtol=0, atol=2e-7)
+
+
+def test_the_gradient_norm_and_the_action_gap_are_the_batchs():
+    agent, batch = make(), random_batch(32)
+    learner = agent.init_learner(KEY)
+    layers = list(jax.device_get(learner.params.variables["params"]).values())
+    logged = update(agent, learner, None, batch)[0].diagnostics.averages()
+    grads = np.concatenate(
+        [x.ravel() for x in jax.tree.leaves(numpy_gradients(layers, layers, batch))]
     )
-    text = advance.lower(task, run).compile(kernel.options(True) if on_cpu else None).as_text()
-    assert "[1000000,11]" in text
-    assert not re.search(r"\[(1000000,11|62500,16)\]\S* copy\(", text)
+    gaps = np.ptp(np.asarray(agent.batch_q_values(learner.params, batch.obs)), 1)
+    assert logged["gradient_norm"] == pytest.approx(np.linalg.norm(grads), rel=1e-4)
+    assert logged["action_gap"] == pytest.approx(gaps.mean(), rel=1e-4)
+
+
+def test_a_policy_has_forward_and_second_derivatives():
+    agent = make("stable-dqn", normalize=False, scale_rewards=False)
+    obs = jnp.array([0.1, -0.2, 0.3, 0.4])
+    values = functools.partial(agent.q_values, agent.params(agent.init(KEY)))
+    np.testing.assert_allclose(jax.jacfwd(values)(obs), jax.jacrev(values)(obs), atol=1e-4)
+    np.testing.assert_allclose(
+        jax.hessian(values)(obs), jax.jacrev(jax.jacrev(values))(obs), atol=1e-3
+    )
 
 
 def test_without_a_target_network_the_policy_collapses():

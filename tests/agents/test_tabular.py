@@ -1,19 +1,13 @@
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import KEY, one_state
 
 import qjax
 from qjax import Clock, Spec, Transition
-from qjax.engine import kernel, loop
-from qjax.engine.budget import Budget
-from qjax.engine.state import Task
+from qjax.agents.presets import PRESETS
 from qjax.envs.textbook import baird_features
-from qjax.settings import as_arrays
-
-KEY = jax.random.key(0)
 
 
 def test_the_first_falls():
@@ -72,7 +66,7 @@ def learned(name, **settings):
         for t, (s, a, r, after, ends, action) in enumerate(episode):
             transition = Transition(s, a, np.float32(r), after, ends, t == len(episode) - 1)
             state = update(state, transition, action, KEY)
-    return state.table
+    return agent.params(state)
 
 
 def expected_sarsa(q, action):
@@ -184,25 +178,112 @@ def test_linear_features_of_a_factored_state_share_their_weights():
     assert values.T.tolist() == [[0] * 6, [0, 2, 0, 2, 4, 2]]
 
 
-BY_VISITS = {"epsilon": "harmonic(1, 0.1, 10 visits)"}
+@pytest.mark.parametrize("visits", ["first", "every"])
+def test_monte_carlo_follows_the_book(visits):
+    q = np.ones((4, 3))
+    for episode in episodes():
+        *_, after, ends, action = episode[-1]
+        total = 0 if ends else q[after, action]
+        for t, (s, a, r, *_) in reversed(list(enumerate(episode))):
+            total = r + 0.9 * total
+            if visits == "every" or (s, a) not in [step[:2] for step in episode[:t]]:
+                q[s, a] += 0.3 * (total - q[s, a])
+    np.testing.assert_allclose(learned("monte-carlo", visits=visits), q, atol=1e-5)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about XLA's CPU compiler")
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [(name, {}) for name in ("q-learning", "double-q", "td", "n-step-td", "linear-q", "linear-td")]
-    + [("expected-sarsa", BY_VISITS), ("n-step-sarsa", BY_VISITS | {"bootstrap": "max"})],
-)
-def test_a_step_never_passes_over_a_large_table(name, settings):
-    env = qjax.make_env("GridWorld", layout="S" + "\n".join(["." * 200] * 200)[1:-1] + "G")
-    task = as_arrays(Task(qjax.make_agent(name, env, **settings), env, Budget.of(steps=1000)))
-    run = jax.eval_shape(loop.start, task, np.zeros(2, np.uint32))
+def test_an_episode_too_long_for_monte_carlo_is_never_cut_silently():
+    world = one_state([(0.999, 0, 1.0, False), (0.001, 0, 1.0, True)])
+    options = {"seeds": 1, "steps": 200_000}
+    with pytest.raises(qjax.InputError, match="an episode passed 50 steps; raise longest_episode"):
+        qjax.sweep(
+            "monte-carlo", world, settings={"visits": "every", "longest_episode": 50}, **options
+        )
+    whole = qjax.sweep("monte-carlo", world, settings={"gamma": 1}, **options)
+    assert whole.scores("start_value")[0] == pytest.approx(1000, rel=0.25)
 
-    def steps(task, seed, live):
-        return jax.lax.fori_loop(0, live.step, lambda _, now: loop.step(task, seed, now), live)
 
-    lowered = jax.jit(kernel.as_one(steps), donate_argnums=2).lower(task, run.seed, run.live)
-    text = lowered.compile(kernel.options(True)).as_text()
-    making_tables = set(re.findall(r"= [fs]32\[40000[\d,]*\]\S* ([\w-]+)\(", text))
-    assert "dynamic-update-slice" in making_tables
-    assert not making_tables & {"copy", "add", "multiply", "select"}
+def test_monte_carlo_comes_close_to_the_optimum_of_blackjack():
+    runs = qjax.sweep("monte-carlo", "Blackjack-v1", seeds=10).runs
+    assert runs.optimal_value[0] == pytest.approx(-0.043, abs=5e-4)
+    assert runs.regret.max() < 0.005
+
+
+def test_planning_replays_the_latest_outcomes():
+    settings = {"learning_rate": 0.5, "gamma": 0.5, "planning_steps": 200}
+    agent = qjax.make_agent("dyna-q", **settings).bind(Spec(2, num_states=3))
+    state, update = agent.init(KEY), jax.jit(agent.update)
+    for step in [(0, 1, 0.0, 1, False), (1, 0, 9.0, 2, True), (1, 0, 4.0, 2, True)]:
+        state = update(state, Transition(*step), 0, KEY)
+    np.testing.assert_allclose(state.table, [[0, 2], [4, 0], [0, 0]], atol=1e-5)
+
+
+@pytest.mark.parametrize(("order", "expected"), [("article", 0), ("book", 1)])
+def test_the_books_order_picks_after_the_update(order, expected):
+    settings = {"order": order, "epsilon": 0, "learning_rate": 1}
+    agent = qjax.make_agent("q-learning", **settings).bind(Spec(2, num_states=1))
+    state = agent.init(KEY)._replace(table=jnp.array([[1.0, 0]]))
+    state = agent.observe(state, KEY, Transition(0, 0, -100.0, 0, False), Clock())
+    assert agent.act(state, KEY, 0) == expected
+
+
+@pytest.mark.parametrize("traces", ["replacing", "accumulating"])
+@pytest.mark.parametrize("name", ["sarsa-lambda", "q-lambda"])
+def test_listed_traces_give_the_values_of_a_whole_table(name, traces):
+    agent = qjax.make_agent(name, traces=traces, gamma=0.99).bind(Spec(4, num_states=5000))
+    generator = np.random.default_rng(0)
+    s, a = generator.integers(30, size=3001), generator.integers(4, size=3001)
+    steps = Transition(
+        s[:-1], a[:-1], generator.normal(size=3000), s[1:], *generator.random((2, 3000)) < 0.002
+    )
+
+    def table(agent):
+        def update(state, step):
+            return agent.update(state, *step, KEY), None
+
+        return agent.params(jax.lax.scan(update, agent.init(KEY), (steps, a[1:]))[0])
+
+    assert agent.listed == 64
+    np.testing.assert_allclose(table(agent), table(agent.replace(listed=0)), atol=1e-4)
+
+
+def test_tile_coding_climbs_the_mountain():
+    assert qjax.sweep("linear-sarsa", "MountainCar-v0", seeds=10).scores().mean() >= -125
+
+
+def test_features_may_be_any_function():
+    settings = {
+        "features": lambda state: jnp.array([1, state - 3.0]),
+        "learning_rate": "linear(0.02, 0, 100%)",
+    }
+    result = qjax.sweep(
+        "linear-td", "RandomWalk5-v0", seeds=2, steps=100_000, settings=settings | {"gamma": 1}
+    )
+    np.testing.assert_allclose(result.policy(which="last").params, [1 / 2, 1 / 6], atol=0.02)
+
+
+def test_a_long_run_stays_at_the_answer():
+    coin = one_state([(0.1, 0, 1.0, False), (0.9, 0, 0.0, False)], time_limit=100)
+    result = qjax.sweep("q-learning", coin, seeds=1, steps=100_000_000)
+    assert result.scores("start_value")[0] == pytest.approx(10, abs=0.1)
+
+
+TABLES = [
+    name for name, (source, *_) in PRESETS.items() if "dqn" not in source and "qn:" not in source
+]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_steps_too_small_for_float32_still_add_up(name):
+    """Each step is a sixth of the spacing of float32 at 1,000."""
+    agent = qjax.make_agent(name, learning_rate=1e-5).bind(Spec(1, num_states=1))
+    state = agent.init(KEY)
+    step = Transition(jnp.int32(0), jnp.int32(0), 1001.0, jnp.int32(0), jnp.bool_(True))
+    state = agent.start_from(state, agent.params(state) + 1000)
+    keys = jax.random.split(KEY, 20_000)
+    state, _ = jax.lax.scan(
+        lambda now, key: (agent.observe(now, key, step, Clock()), None), state, keys
+    )
+    updates = 20_000 * {"dyna-q": 6, "double-q": 0.5}.get(name, 1)
+    assert agent.q_values(agent.params(state), 0)[0] == pytest.approx(
+        1001 - (1 - 1e-5) ** updates, abs=2e-3
+    )

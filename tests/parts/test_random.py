@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qjax.engine.state import Stream, stream
+from qjax.loop.state import Stream, stream
 from qjax.parts import random
 
 KEY = jax.random.key(3)

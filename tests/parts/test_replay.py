@@ -3,31 +3,32 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from qjax import Spec, Transition
+from qjax import Transition
 from qjax.parts import random
-from qjax.parts.frames import Frames
-from qjax.parts.replay import LatestReplay, PrioritizedReplay, Replay
+from qjax.parts.frames import StoredFrames
+from qjax.parts.replays import Latest, Prioritized, Uniform
 from qjax.parts.sum_tree import SumTree
+from qjax.parts.windows import Windows
 
 KEY = jax.random.key(0)
 
 
 def filled(replay, items):
-    memory = replay.init()
+    memory = replay.init(np.int32(0), 3)
     for item in items:
         memory = replay.add(memory, jnp.array([item]))
     return memory
 
 
 def test_only_the_newest_items_are_drawn_and_evenly():
-    replay = Replay(5, np.int32(0))
+    replay = Uniform(replay_size=5)
     assert set(replay.sample(filled(replay, [7, 8]), KEY, 100).items.tolist()) == {7, 8}
     counts = np.bincount(replay.sample(filled(replay, range(7)), KEY, 50_000).items)
     assert counts / 50_000 == pytest.approx([0, 0] + [0.2] * 5, abs=0.01)
 
 
 def test_latest_is_the_last_batch():
-    replay = LatestReplay(3, np.int32(0))
+    replay = Latest()
     assert replay.sample(filled(replay, range(7)), KEY, 3).items.tolist() == [4, 5, 6]
 
 
@@ -37,23 +38,23 @@ def test_fields_keep_their_dtype_and_bits():
         "state": np.array([2**24 + 1, -5], np.int32),
         "vector": np.array([[1e-45, np.inf], [-0.0, 3]], np.float32),
     }
-    replay = Replay(3, jax.tree.map(lambda field: field[0], items))
-    memory = replay.add(replay.add(replay.init(), items), items)
-    assert memory.apart[0].dtype == np.uint8
-    for name, field in replay.get(memory, jnp.array([2, 0])).items():
+    replay, example = Uniform(replay_size=3), jax.tree.map(lambda field: field[0], items)
+    memory = replay.add(replay.add(replay.init(example), items), items)
+    assert memory.items.large[0].dtype == np.uint8
+    for name, field in memory.items[jnp.array([2, 0])].items():
         assert np.asarray(field).tobytes() == items[name].tobytes()
 
 
 def test_priorities():
-    replay = PrioritizedReplay(3, np.int32(0), exponent=1.0, correction=1.0)
+    replay = Prioritized(replay_size=3, priority_exponent=1.0, importance_exponent=1.0)
     slots = jnp.array([0, 1, 2, 2, 1])
     memory = replay.prioritize(filled(replay, range(3)), slots, jnp.array([1.0, 2, -5, 5, 2]))
-    assert memory.priorities.total == pytest.approx(8, abs=1e-4)
+    assert memory.priorities.tree.total == pytest.approx(8, abs=1e-4)
     items, _, weights = replay.sample(memory, KEY, 8000)
     assert np.bincount(items) / 8000 == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=1e-3)
     assert weights == pytest.approx(np.array([1, 1 / 2, 1 / 5])[items], rel=1e-4)
     newer = replay.add(memory, jnp.array([9]))
-    assert newer.priorities.total == pytest.approx(5 + 2 + 5, abs=1e-4)
+    assert newer.priorities.tree.total == pytest.approx(5 + 2 + 5, abs=1e-4)
 
 
 def test_the_sum_does_not_drift_and_an_empty_slot_is_never_drawn():
@@ -65,11 +66,9 @@ def test_the_sum_does_not_drift_and_an_empty_slot_is_never_drawn():
 
 @pytest.mark.parametrize("capacity", [1, 16, 17, 300, 5000])
 def test_the_tree_agrees_with_a_running_sum_under_random_operations(capacity):
-    generator, naive, tree = (
-        np.random.default_rng(capacity),
-        np.zeros(capacity),
-        SumTree.empty(capacity),
-    )
+    generator = np.random.default_rng(capacity)
+    naive = np.zeros(capacity)
+    tree = SumTree.empty(capacity)
     change, find = jax.jit(SumTree.set), jax.jit(SumTree.find)
     for _ in range(100):
         slots = generator.integers(capacity, size=8)
@@ -83,25 +82,29 @@ def test_the_tree_agrees_with_a_running_sum_under_random_operations(capacity):
         assert values.tolist() == naive[found].tolist()
 
 
-def test_frames_are_stored_once_and_stack_again():
-    spec = Spec(2, (3, 2), "uint8", frame_stack=3)
-    frames, add, stored, latest = Frames.empty(spec, 8), jax.jit(Frames.add), [], 0
-    for length in [1, 4, 2, 6, 1, 3]:
+@pytest.mark.parametrize("n", [1, 3])
+def test_frames_are_stored_once_and_stack_again(n):
+    windows = Windows(Uniform(replay_size=12), n, 1, 0.5)
+    stack, flag = np.zeros((3, 2), np.uint8), np.False_
+    example = Transition(stack, np.int32(0), np.float32(0), stack, flag, flag)
+    buffers = [windows, StoredFrames(windows)]
+    states, adds = [x.init(example, 4) for x in buffers], [jax.jit(x.add) for x in buffers]
+    latest = steps = 0
+    for length in [1, 4, 2, 6, 1, 3, 9, 1, 1, 5]:
         stack = np.full((3, 2), latest := latest + 1, np.uint8)
         for step in range(length):
             after = np.vstack([stack[1:], np.full((1, 2), latest := latest + 1, np.uint8)])
-            frames, numbered = add(frames, Transition(stack, 0, 0.0, after, step == length - 1))
-            stored.append((numbered, stack, stack := after))
-    assert frames.added == latest
-    held = [entry for entry in stored if frames.holds(entry[0].obs[None])[0]]
-    assert 8 <= len(held) < len(stored)
-    for numbered, before, after in held:
-        rebuilt = frames.stack(spec, jnp.stack([numbered.obs, numbered.next_obs]))
-        np.testing.assert_array_equal(rebuilt, [before, after])
+            one = Transition(stack, 0, float(latest), after, step == length - 1, False)
+            one = jax.tree.map(lambda x: np.asarray(x)[None], one)
+            states = [add(x, one, flag[None], steps) for add, x in zip(adds, states, strict=True)]
+            stack, steps = after, steps + 1
+    assert states[1].added == latest
+    whole, rebuilt = (x.sample(state, KEY, 50) for x, state in zip(buffers, states, strict=True))
+    np.testing.assert_equal(*jax.device_get((rebuilt, whole)))
 
 
 def test_stratified_draws_differ_between_keys():
-    replay = PrioritizedReplay(100, np.int32(0))
-    memory = replay.add(replay.init(), jnp.arange(100))
+    replay = Prioritized(replay_size=100, importance_exponent=1.0)
+    memory = replay.add(replay.init(np.int32(0)), jnp.arange(100))
     first, second = (replay.sample(memory, key, 8).slots for key in random.split(KEY, 2))
     assert first.tolist() != second.tolist()

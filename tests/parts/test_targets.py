@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qjax import InputError, Transition
-from qjax.parts import categorical, losses, targets, windows
+from qjax.parts import heads, losses, targets, windows
+from qjax.parts.sums import Sum
 
 
 @pytest.mark.parametrize(("size", "expected"), [(0.5, 37.5), (0.1, 31.5), (1, 45)])
@@ -45,7 +46,7 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(terminated, expected):
     ends = jnp.array([False, True, False])
     steps = jnp.arange(3)
     window = Transition(steps, steps, jnp.array([1.0, 2, 50]), steps + 1, ends & terminated, ends)
-    folded = windows.fold(window, 0.5)
+    folded = windows.first_experience(window, jnp.zeros(3, bool), 0.5)
     assert folded.reward + folded.discount * 8 == expected
     assert (folded.obs, folded.next_obs) == (0, 2)
 
@@ -64,19 +65,16 @@ def test_lambda_returns(done, expected):
     [(1, 1, [0, 0.2, 0.8]), (0.5, 1, [0.1, 0.25, 0.65]), (1, 0, [0, 1, 0])],
 )
 def test_c51_keeps_mass_that_lands_on_an_atom(reward, discount, expected):
-    chances = jnp.array([[0.2], [0.3], [0.5]])
-    projected = categorical.project(
-        jnp.arange(3.0), chances, jnp.array([reward]), jnp.array([discount])
-    )
-    assert projected[:, 0] == pytest.approx(expected)
+    chances = jnp.array([[0.2, 0.3, 0.5]])
+    projected = heads.project(jnp.arange(3.0), reward + discount * jnp.arange(3.0)[None], chances)
+    assert projected[0] == pytest.approx(expected)
 
 
 def test_c51_keeps_mass_at_the_top():
     rewards = jnp.array([0.0, 1, 499.9999, 500, 1e6])
-    projected = categorical.project(
-        jnp.linspace(0, 500, 31), jnp.full((31, 5), 1 / 31), rewards, jnp.ones(5)
-    )
-    assert projected.sum(0) == pytest.approx(np.ones(5), abs=1e-6)
+    atoms = jnp.linspace(0, 500, 31)
+    projected = heads.project(atoms, rewards[:, None] + atoms[None], jnp.full((5, 31), 1 / 31))
+    assert projected.sum(1) == pytest.approx(np.ones(5), abs=1e-6)
 
 
 def test_no_gradient_flows_through_the_target():
@@ -91,3 +89,15 @@ def test_losses_never_broadcast():
         losses.sample_losses("huber", jnp.zeros((4, 1)), jnp.zeros(4))
     with pytest.raises(InputError, match="one value per sample"):
         losses.sample_losses(lambda a, b: jnp.mean(a - b), jnp.zeros(4), jnp.zeros(4))
+
+
+def test_an_exploring_action_cuts_the_returns_before_it():
+    steps, never = jnp.arange(3), jnp.zeros(3, bool)
+    window = Transition(steps, steps, jnp.array([1.0, 2, 50]), steps + 1, never, never)
+    cut = windows.first_experience(window, jnp.array([True, False, True]), 0.5)
+    assert (cut.reward, cut.discount, cut.next_obs) == (2, 0.25, 2)
+
+
+def test_a_sum_keeps_what_rounding_would_lose():
+    total = jax.lax.fori_loop(0, 10**6, lambda _, now: now.plus(0.1), Sum.starting_at(0.0))
+    assert total.value == pytest.approx(100_000, rel=1e-7)
