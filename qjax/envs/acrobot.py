@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.core import Env, TimeStep
+from qjax.envs.drawing import BLUE, GREEN, HEIGHT, ORANGE, WIDTH, Canvas
 from qjax.parts import random
 from qjax.settings import number
+from qjax.types import Array, Key
 
 _TOP_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)
 
 
-def _observe(state: jax.Array) -> jax.Array:
+def _observe(state: Array) -> Array:
     upper, lower, upper_spin, lower_spin = state
     angles = [jnp.cos(upper), jnp.sin(upper), jnp.cos(lower), jnp.sin(lower)]
     return jnp.stack([*angles, upper_spin, lower_spin])
@@ -30,12 +32,13 @@ class Acrobot(Env):
     dt: float = number(0.2, "seconds in a step", positive=True)
 
     num_actions = 3
+    frame_milliseconds = 80
 
-    def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def reset(self, key: Key) -> tuple[Array, Array]:
         state = 0.2 * random.uniform(key, (4,)) - 0.1
         return state, _observe(state)
 
-    def _rates(self, state: jax.Array, torque: jax.Array) -> jax.Array:
+    def _rates(self, state: Array, torque: Array) -> Array:
         """The state's derivative, for links with their mass at the middle and unit inertia."""
         upper, lower, upper_spin, lower_spin = state
         arm = self.lower_mass / 2
@@ -52,12 +55,10 @@ class Acrobot(Env):
         upper_rate = -(shared_inertia * lower_rate + upper_pull) / whole_inertia
         return jnp.stack([upper_spin, lower_spin, upper_rate, lower_rate])
 
-    def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array
-    ) -> tuple[jax.Array, TimeStep]:
+    def step(self, key: Key, state: Array, action: Array) -> tuple[Array, TimeStep]:
         torque = jnp.float32(action - 1) * self.torque
 
-        def runge_kutta(slope: jax.Array, reach: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def runge_kutta(slope: Array, reach: Array) -> tuple[Array, Array]:
             slope = self._rates(state + reach * self.dt * slope, torque)
             return slope, slope
 
@@ -68,3 +69,17 @@ class Acrobot(Env):
         state = jnp.concatenate([angles, jnp.clip(state[2:], -_TOP_SPINS, _TOP_SPINS)])
         over = -jnp.cos(state[0]) - jnp.cos(state[0] + state[1]) > 1
         return state, TimeStep(_observe(state), jnp.float32(over) - 1, over)
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        highest = np.array([1, 1, 1, 1, *_TOP_SPINS], float)
+        return -highest, highest
+
+    def render(self, state: Array) -> np.ndarray:
+        canvas, scale, x, y = Canvas(), HEIGHT / 4.4, WIDTH / 2, HEIGHT / 2
+        canvas.pen.line((x - 2.2 * scale, y - scale, x + 2.2 * scale, y - scale), GREEN, 2)
+        for angle in (state[0], state[0] + state[1]):
+            tip = x + scale * math.sin(angle), y + scale * math.cos(angle)
+            canvas.pen.line((x, y, *tip), BLUE, 9)
+            canvas.disc(x, y, 7, ORANGE)
+            x, y = tip
+        return canvas.pixels()

@@ -2,12 +2,14 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
-from qjax.core import Env, TimeStep
+from qjax.core import Env, Recommended, TimeStep
+from qjax.envs.drawing import BLUE, HEIGHT, INK, ORANGE, WIDTH, Canvas
 from qjax.parts import random
 from qjax.settings import number
+from qjax.types import Array, Key
 
 TRACK_LIMIT = 2.4
 ANGLE_LIMIT = math.radians(12)
@@ -25,14 +27,15 @@ class CartPole(Env):
     dt: float = number(0.02, "seconds in a step", positive=True)
 
     num_actions = 2
+    recommended = Recommended(deep_steps=30_000)  # the article's
+    frame_milliseconds = 20
+    action_names = ("left", "right")
 
-    def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def reset(self, key: Key) -> tuple[Array, Array]:
         state = 0.1 * random.uniform(key, (4,)) - 0.05
         return state, state
 
-    def step(
-        self, key: jax.Array, state: jax.Array, action: jax.Array
-    ) -> tuple[jax.Array, TimeStep]:
+    def step(self, key: Key, state: Array, action: Array) -> tuple[Array, TimeStep]:
         _, speed, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
         mass, moment = self.cart_mass + self.pole_mass, self.pole_mass * self.half_length
@@ -43,3 +46,12 @@ class CartPole(Env):
         state = state + self.dt * jnp.stack([speed, acceleration, spin, spin_rate])
         fell = (jnp.abs(state[0]) > TRACK_LIMIT) | (jnp.abs(state[2]) > ANGLE_LIMIT)
         return state, TimeStep(state, jnp.float32(1), fell)
+
+    def render(self, state: Array) -> np.ndarray:
+        canvas, scale = Canvas(), WIDTH / (2 * TRACK_LIMIT + 0.6)
+        x, y, angle = WIDTH / 2 + float(state[0]) * scale, 0.75 * HEIGHT, float(state[2])
+        reach = 2 * self.half_length * scale
+        canvas.pen.line((0.3 * scale, y + 14, WIDTH - 0.3 * scale, y + 14), INK, 2)
+        canvas.pen.rectangle((x - 26, y - 12, x + 26, y + 12), BLUE)
+        canvas.pen.line((x, y, x + reach * math.sin(angle), y - reach * math.cos(angle)), ORANGE, 7)
+        return canvas.pixels()

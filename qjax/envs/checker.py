@@ -1,37 +1,17 @@
 """Checks that a pure-JAX environment keeps the contract, and names what is wrong if not."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qjax.blame import blaming
 from qjax.core import Env, TimeStep
 from qjax.errors import InputError
 from qjax.settings import as_arrays
-
-_HINTS = {
-    jax.errors.ConcretizationTypeError: "it needs a traced value in Python; use jnp.where"
-    " in place of if, and declare settings that decide shapes with qjax.static",
-    jax.errors.TracerArrayConversionError: "it passes a traced value to NumPy; use jax.numpy",
-    jax.errors.TracerIntegerConversionError: "it indexes a Python list with a traced value;"
-    " make the list a jnp.array",
-}
-
-
-@contextlib.contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Turn a failure inside users' code into a one-line `InputError`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        hint = next((hint for kind, hint in _HINTS.items() if isinstance(error, kind)), None)
-        cause = hint or f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        raise InputError(f"{culprit} fails under jit: {cause}") from error
+from qjax.types import Key
 
 
 def _pair(result: Any, complaint: str) -> tuple[Any, Any]:
@@ -59,8 +39,16 @@ def check_shapes(env: Env) -> None:
     with blaming(f"{name}.reset"):
         first = jax.eval_shape(lambda env, key: env.reset(key), traced, key)
     state, obs = _pair(first, f"{name}.reset must return (state, obs)")
-    if not isinstance(obs, jax.ShapeDtypeStruct):
-        raise InputError(f"{name}: the observation must be one array; concatenate its parts")
+    if not sum(leaf.size for leaf in jax.tree.leaves(obs)):
+        raise InputError(f"{name}: the observation has size 0")
+    with blaming(f"{name}.legal_actions"):
+        legal = jax.eval_shape(lambda env, state: env.legal_actions(state), traced, state)
+    if legal is not None and (
+        getattr(legal, "shape", None) != (env.num_actions,) or legal.dtype != bool
+    ):
+        raise InputError(
+            f"{name}.legal_actions must give {env.num_actions} bools, got {_layout(legal)}"
+        )
     with blaming(f"{name}.step"):
         stepped = jax.eval_shape(
             lambda env, *rest: env.step(*rest), traced, key, state, np.int32(0)
@@ -81,7 +69,12 @@ def check_shapes(env: Env) -> None:
             raise InputError(f"{name}.step: {field} must be a scalar, got {_layout(value)}")
         if field != "reward" and value.dtype != bool:
             raise InputError(f"{name}.step: {field} must be a bool, got {value.dtype}")
-    if env.num_states and (obs.shape != () or not jnp.issubdtype(obs.dtype, jnp.integer)):
+    if not isinstance(seen.info, Mapping) or any(
+        getattr(x, "shape", 1) != () for x in seen.info.values()
+    ):
+        raise InputError(f"{name}.step: info must be a dict of scalars, got {_layout(seen.info)}")
+    is_whole = getattr(obs, "shape", None) == () and jnp.issubdtype(obs.dtype, jnp.integer)
+    if env.num_states and not is_whole:
         raise InputError(f"{name} has num_states, so its observation must be one integer")
 
 
@@ -90,37 +83,45 @@ def check_env(env: Env, episodes: int = 64, steps: int = 200) -> None:
     check_shapes(env := env.configure({}) if isinstance(env, Env) else env)
     name = type(env).__name__
 
-    def play(key: jax.Array) -> Any:
-        def move(carry: Any, key: jax.Array) -> Any:
-            state, going = carry
-            choose, chance = jax.random.split(key)
-            after, seen = env.step(
-                chance, state, jax.random.randint(choose, (), 0, env.num_actions)
-            )
-            after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, state)
+    def play(key: Key) -> Any:
+        def move(carry: Any, key: Key) -> Any:
+            (state, going), (choose, chance) = carry, jax.random.split(key)
+            legal = env.legal_actions(state)
+            odds = jnp.ones(env.num_actions) if legal is None else jnp.float32(legal)
+            after, seen = env.step(chance, state, jax.random.categorical(choose, jnp.log(odds)))
             still = going & ~jnp.logical_or(seen.terminated, seen.truncated)
-            return (after, still), (seen.obs, seen.reward, going)
+            # An episode that has ended stays where it was last legal to act.
+            after = jax.tree.map(
+                lambda new, old: jnp.where(still, new, old).astype(old.dtype), after, state
+            )
+            return (after, still), (seen.obs, seen.reward, going, going & (odds.sum() == 0))
 
         keys = jax.random.split(key, steps + 1)
         state, obs = jax.tree.map(jnp.asarray, env.reset(keys[0]))
-        return obs, jax.lax.scan(
-            move, (state, jnp.bool_(True)), keys[1 : 1 + (env.time_limit or steps)]
-        )[1]
+        later = keys[1 : 1 + (env.time_limit or steps)]
+        return obs, jax.lax.scan(move, (state, jnp.bool_(True)), later)[1]
 
     keys = jax.random.split(jax.random.key(0), episodes)
     with blaming(f"{name} in random play"):
         # Two traces, so that randomness or state outside JAX shows as a difference.
         once, twice = (jax.device_get(jax.jit(jax.vmap(lambda key: play(key)))(keys)) for _ in "12")
-    first, (later, rewards, going) = once
-    observations = np.concatenate([first, later[going]])
-    for what, values in (("an observation", observations), ("a reward", rewards[going])):
-        if not np.isfinite(values).all():
-            raise InputError(f"{name} gave {what} that is NaN or infinite")
-    outside = observations[(observations < 0) | (observations >= env.num_states)]
-    if env.num_states and len(outside):
+    first, (later, rewards, going, stuck) = once
+    if stuck.any():
         raise InputError(
-            f"{name} gave observation {outside[0]}, outside its {env.num_states} states"
+            f"{name} has a state with no legal action, in which the episode has not ended"
         )
+    observations = jax.tree.leaves(
+        jax.tree.map(lambda a, b: np.concatenate([a, b[going]]), first, later)
+    )
+    for what, arrays in (("an observation", observations), ("a reward", [rewards[going]])):
+        if not all(np.isfinite(values).all() for values in arrays):
+            raise InputError(f"{name} gave {what} that is NaN or infinite")
+    if env.num_states:
+        states = observations[0].astype(np.int64)
+        if len(outside := states[(states < 0) | (states >= env.num_states)]):
+            raise InputError(
+                f"{name} gave observation {outside[0]}, outside its {env.num_states} states"
+            )
     pairs = zip(jax.tree.leaves(once), jax.tree.leaves(twice), strict=True)
     if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
         raise InputError(f"{name} is not pure: the same key gave two results; draw only from `key`")

@@ -1,200 +1,216 @@
-"""Gymnasium environments, whose state lives in Python. The engine steps one copy for each seed."""
+"""Gymnasium environments, whose state lives in Python. The loop steps one copy for each seed."""
 
 import ast
+import contextlib
+import dataclasses
 import functools
-import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from qjax.core import Env, Model, Spec
-from qjax.envs.finite import FiniteMDP
+from qjax.core import Habits, HostEnv, Model, Recommended
+from qjax.envs import gymnasium_trials
+from qjax.envs.gymnasium_copy import GymnasiumCopy, layers_of, tells_legal_actions
+from qjax.envs.spaces import Codec, Leaf, leaves_of
 from qjax.errors import InputError, require
-from qjax.settings import static
+from qjax.settings import count, hidden
+from qjax.spec import Spec
+from qjax.types import Json
 
-_MOST_STATES = 10_000_000
-
-
-class Codec(NamedTuple):
-    """How one environment's observations and actions map to the agent's."""
-
-    spec: Spec
-    encode: Callable[[Any], Any]
-    first_action: int
-
-
-def _digits(space: Any) -> list[tuple[int, int]] | None:
-    """The size and lowest value of each digit of a finite space; None for any other."""
-    spaces = require("gymnasium", "gymnasium").spaces
-    if isinstance(space, spaces.Discrete):
-        return [(int(space.n), int(space.start))]
-    if isinstance(space, spaces.MultiDiscrete):
-        return list(zip(space.nvec.ravel().tolist(), space.start.ravel().tolist(), strict=True))
-    if isinstance(space, spaces.MultiBinary):
-        return [(2, 0)] * math.prod(space.shape)
-    if not isinstance(space, spaces.Tuple | spaces.Dict):
-        return None
-    parts = [
-        _digits(part) for part in (space.values() if isinstance(space, spaces.Dict) else space)
-    ]
-    return None if None in parts else [digit for part in parts if part for digit in part]
-
-
-def _values(space: Any, obs: Any) -> list[int]:
-    """The digits of an observation, in the order of `_digits`."""
-    if isinstance(obs, Mapping):
-        return [value for key in space for value in _values(space[key], obs[key])]
-    if hasattr(space, "spaces"):
-        return [value for pair in zip(space, obs, strict=True) for value in _values(*pair)]
-    return np.ravel(obs).tolist()
-
-
-def _state_number(space: Any, digits: list[tuple[int, int]], obs: Any) -> int:
-    number = 0
-    values = [obs] if isinstance(obs, int | np.integer) else _values(space, obs)
-    for value, (size, lowest) in zip(values, digits, strict=True):
-        if not 0 <= value - lowest < size:
-            raise InputError(f"the environment gave {obs!r}, which is outside its space {space}")
-        number = number * size + int(value) - lowest
-    return number
-
-
-def _codec(env: Any, frame_stack: int) -> Codec:
-    spaces = require("gymnasium", "gymnasium").spaces
-    actions, space = env.action_space, env.observation_space
-    if not isinstance(actions, spaces.Discrete):
-        kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
-        raise InputError(f"value-based agents need Discrete actions, not the {kind} {actions}")
-    count, first, digits = int(actions.n), int(actions.start), _digits(space)
-    sizes = tuple(size for size, _ in digits or ())
-    if digits and math.prod(sizes) <= _MOST_STATES:
-        spec = Spec(count, num_states=math.prod(sizes), factors=sizes if len(sizes) > 1 else ())
-        return Codec(spec, functools.partial(_state_number, space, digits), first)
-    if isinstance(space, spaces.Box):
-        dtype = space.dtype.name if space.dtype.itemsize == 1 else "float32"
-        return Codec(Spec(count, space.shape, dtype, frame_stack=frame_stack), np.asarray, first)
-    if not space.is_np_flattenable:
-        raise InputError(f"observations of no fixed size are not supported: {space}")
-    spec = Spec(count, (spaces.flatdim(space),), "float32")
-    return Codec(spec, functools.partial(spaces.flatten, space), first)
+_FEW_PAIRS = 5000  # of states and actions: a table covers them within the default budget
 
 
 def _literal(value: Any) -> Any:
     """A keyword argument that may have come as text from the command line."""
     if not isinstance(value, str):
-        return tuple(value) if isinstance(value, list) else value
+        return value
     try:
-        return _literal(
-            ast.literal_eval(value.capitalize() if value in ("true", "false") else value)
-        )
+        return ast.literal_eval(value.capitalize() if value in ("true", "false", "none") else value)
     except (ValueError, SyntaxError):
         return value
 
 
-class Gymnasium(Env):
+def _with_option(options: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """`options` with a value under a dotted key, which reaches into dicts."""
+    name, _, rest = key.partition(".")
+    inner = options.get(name)
+    nested = _with_option(inner if isinstance(inner, dict) else {}, rest, value) if rest else value
+    return options | {name: nested}
+
+
+class _Outline(NamedTuple):
+    leaves: tuple[Leaf, ...]
+    num_actions: int
+    first_action: int
+    masked: bool
+    own_limit: int
+    left_out: tuple[str, ...]
+
+
+class Gymnasium(HostEnv):
     """An id for `gymnasium.make`, or a function that builds an environment.
 
     Any setting but `time_limit` is passed on to it as a keyword argument.
     """
 
-    source: Any = static(None, kind="object")
-    options: Any = static((), kind="object")
-
-    def rules(self) -> dict[str, Any]:
-        return {"time_limit": super().rules()["time_limit"]}
+    time_limit: int = count(
+        None, "steps after which an episode is cut short; auto keeps its own, 0 lifts it", auto=True
+    )
+    source: Any = hidden(None)
+    options: Any = hidden(())
+    twin: Recommended = hidden(Recommended())  # of the built-in world with the same id
+    counts_boxes: bool = hidden(False)
 
     def accepts(self, key: str) -> bool:
         return True
 
     def configure(self, changes: Mapping[str, Any]) -> Self:
+        options = dict(self.options)
+        for key, value in changes.items():
+            if key not in self.rules():
+                options = _with_option(options, key, _literal(value))
         own = {key: value for key, value in changes.items() if key in self.rules()}
-        extra = {key: _literal(value) for key, value in changes.items() if key not in own}
-        options = tuple(sorted((dict(self.options) | extra).items()))
-        return Env.configure(self.replace(options=options), own)
+        return HostEnv.configure(self.replace(options=tuple(sorted(options.items()))), own)
+
+    def settings_in_use(self) -> dict[str, Any]:
+        limit = {} if self.time_limit is None else {"time_limit": self.time_limit}
+        return limit | dict(self.options)
+
+    def origin(self) -> Any:
+        return f"gymnasium:{self.source}" if isinstance(self.source, str) else self.source
+
+    def has_own_code(self) -> bool:
+        return True
 
     def check(self) -> None:
-        self.codec()
+        self.spec()
 
-    def _build(self, **options: Any) -> Any:
+    def _make(self, **options: Any) -> Any:
         gymnasium = require("gymnasium", "gymnasium")
         if isinstance(self.source, str):
             return gymnasium.make(self.source, disable_env_checker=True, **options)
         return self.source(**options)
 
-    def open(self) -> Any:
-        """A new copy of the environment."""
-        options = dict(self.options)
-        if self.time_limit and isinstance(self.source, str):
-            options["max_episode_steps"] = -1  # ours replaces the registered limit
-        return self._build(**options)
+    def build(self, **more: Any) -> Any:
+        """A new Gymnasium environment."""
+        gymnasium = require("gymnasium", "gymnasium")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                env = self._make(**dict(self.options) | more)
+        except InputError:
+            raise
+        except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
+            name = getattr(self.source, "__name__", self.source)
+            raise InputError(f"cannot make {name}: {' '.join(str(error).split())}") from error
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.source} must give a Gymnasium environment, got {type(env)}")
+        return env
 
-    def _frame_stack(self) -> int:
-        return 0
+    def open(self, rendering: bool = False) -> GymnasiumCopy:
+        env = None
+        if rendering:
+            with contextlib.suppress(InputError):  # a factory need not take the keyword
+                env = self.build(render_mode="rgb_array")
+        env = self.build() if env is None else env
+        return GymnasiumCopy(env, self.codec, self._outline.masked, self.time_limit)
 
+    @functools.cached_property
+    def _outline(self) -> _Outline:
+        spaces = require("gymnasium", "gymnasium").spaces
+        with contextlib.closing(self.build()) as env:
+            actions, space = env.action_space, env.observation_space
+            if not isinstance(actions, spaces.Discrete):
+                kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
+                raise InputError(
+                    f"value-based agents need Discrete actions, not the {kind} {actions}"
+                )
+            found = list(leaves_of(space))
+            leaves = tuple(leaf for leaf in found if isinstance(leaf, Leaf) and leaf.size)
+            if not leaves:
+                raise InputError(
+                    f"observations of size 0 or no fixed size are not supported: {space}"
+                )
+            limits = [
+                x._max_episode_steps for x in layers_of(env) if hasattr(x, "_max_episode_steps")
+            ]
+            left_out = tuple("/".join(map(str, x)) for x in found if not isinstance(x, Leaf))
+            codec = Codec(leaves, int(actions.n), int(actions.start))
+            masked = tells_legal_actions(GymnasiumCopy(env, codec, False, None))
+            limit = min((limit for limit in limits if limit), default=0)
+        return _Outline(leaves, int(actions.n), int(actions.start), masked, int(limit), left_out)
+
+    @functools.cached_property
     def codec(self) -> Codec:
         """The mapping between the environment's spaces and the agent's arrays."""
-        return _inspect(self)[0]
+        return Codec(*self._outline[:3], self.counts_boxes)
+
+    def spaces(self) -> Json:
+        return self.codec.to_json()
+
+    def notes(self) -> list[str]:
+        parts = ", ".join(self._outline.left_out)
+        return [f"the agent does not see {parts}, which is no array"] if parts else []
 
     def spec(self) -> Spec:
-        return self.codec().spec
+        return dataclasses.replace(self.codec.spec, masked=self._outline.masked)
+
+    def as_states(self) -> Self:
+        counted = self.replace(counts_boxes=True)
+        vars(counted)["_outline"] = self._outline
+        return counted if counted.num_states and not self.num_states else self
 
     @property
     def num_actions(self) -> int:
-        return self.spec().num_actions
+        return self.codec.num_actions
 
     @property
     def num_states(self) -> int:
-        return self.spec().num_states
+        return self.codec.spec.num_states
 
     @property
     def episode_limit(self) -> int:
-        """The time limit in force, ours or Gymnasium's own; 0 if there is none."""
-        return self.time_limit or _inspect(self)[2]
+        return self._outline.own_limit if self.time_limit is None else self.time_limit
+
+    @property
+    def recommended(self) -> Recommended:
+        is_small = 0 < self.as_states().num_states * self.num_actions <= _FEW_PAIRS
+        return self.twin._replace(agent="q-learning") if is_small else self.twin
+
+    @functools.cached_property
+    def _trials(self) -> tuple[Habits, Model | None]:
+        habits = gymnasium_trials.habits_of(self.open, {"the factory": (self.source, self.options)})
+        return habits, None if habits.drawn else gymnasium_trials.checked_model(self.open)
+
+    def habits(self) -> Habits:
+        return self._trials[0]
 
     def model(self) -> Model | None:
-        return _inspect(self)[1]
-
-
-@functools.lru_cache(maxsize=64)
-def _inspect(wrapper: Gymnasium) -> tuple[Codec, Model | None, int]:
-    gymnasium = require("gymnasium", "gymnasium")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            env = wrapper.open()
-    except InputError:
-        raise
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
-        raise InputError(f"cannot make {wrapper.source}: {' '.join(str(error).split())}") from error
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{wrapper.source} must give a Gymnasium environment, got {type(env)}")
-    with env:
-        codec, inner, model = _codec(env, wrapper._frame_stack()), env.unwrapped, None
-        # A factory's wrappers, or Taxi's fickle passenger, would make `P` a wrong model.
-        plain = isinstance(wrapper.source, str) and not getattr(inner, "fickle_passenger", False)
-        if plain and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"):
-            model = FiniteMDP.from_table(inner.P, inner.initial_state_distrib).model()
-        return codec, model, getattr(env.spec, "max_episode_steps", None) or 0
+        return self._trials[1] if self.num_states else None
 
 
 class Atari(Gymnasium):
     """An ALE game as the 2015 paper saw it: 84 × 84 grey, every fourth frame, four stacked."""
 
-    def _build(self, **options: Any) -> Any:
-        gymnasium = require("gymnasium", "atari")
+    def _make(self, **options: Any) -> Any:
+        wrappers = require("gymnasium", "atari").wrappers
         ale = require("ale_py", "atari")
-        require("cv2", "atari")
+        require("cv2", "atari").setNumThreads(0)
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-        game = super()._build(**{"frameskip": 1, "repeat_action_probability": 0.0} | options)
-        wrappers = gymnasium.wrappers
-        return wrappers.FrameStackObservation(
-            wrappers.AtariPreprocessing(game), self._frame_stack()
-        )
+        # ALE's own sticky actions draw from a generator that only reloading the game can seed.
+        sticky = options.pop("repeat_action_probability", 0.0)
+        usual = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "grayscale"}
+        usual |= {} if self.time_limit is None else {"max_num_frames_per_episode": None}
+        game = super()._make(**usual | options)
+        game = wrappers.StickyAction(game, sticky) if sticky else game
+        return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(game), 4)
 
-    def _frame_stack(self) -> int:
-        return 4
+    def spec(self) -> Spec:
+        return dataclasses.replace(super().spec(), frame_stack=4)
 
     @property
     def episode_limit(self) -> int:
-        return self.time_limit or 27_000  # ALE's own 108,000 frames
+        return 27_000 if self.time_limit is None else self.time_limit  # ALE's own 108,000 frames
+
+    @property
+    def recommended(self) -> Recommended:
+        return Recommended(deep_steps=10_000_000, agent="nature-dqn")

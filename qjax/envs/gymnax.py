@@ -5,13 +5,13 @@ import functools
 import importlib.metadata
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax.core import Env, TimeStep
+from qjax.core import Env, Recommended, TimeStep
 from qjax.errors import InputError, require, unknown
 from qjax.settings import array, number, static
+from qjax.types import Array, Key, Observation, World
 
 _LIMIT = "max_steps_in_episode"
 
@@ -20,6 +20,7 @@ class Gymnax(Env):
     """Wraps one gymnax environment. Each has a subclass whose settings are its parameters."""
 
     inner: ClassVar[Any]
+    twin: ClassVar[Recommended]  # of the built-in world with the same id
 
     def _params(self) -> Any:
         values = {name: getattr(self, name) for name in self.rules() if name != "time_limit"}
@@ -32,15 +33,40 @@ class Gymnax(Env):
     def num_actions(self) -> int:
         return self.inner.num_actions
 
-    def reset(self, key: jax.Array) -> tuple[Any, Any]:
-        obs, state = self.inner.reset_env(key, self._params())
-        return state, obs
+    @property
+    def num_states(self) -> int:
+        return int(getattr(self._space(), "n", 0))
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+    @property
+    def recommended(self) -> Recommended:
+        return self.twin
+
+    def origin(self) -> str:
+        return f"gymnax:{type(self).__name__}"
+
+    def has_own_code(self) -> bool:
+        return True  # another library's, which may change
+
+    def _space(self) -> Any:
+        return self.inner.observation_space(self.inner.default_params)
+
+    def observation_bounds(self) -> tuple[Any, Any] | None:
+        space = self._space()
+        return (space.low, space.high) if hasattr(space, "low") else None
+
+    def _shown(self, obs: Observation) -> Observation:
+        return jnp.reshape(obs, ()).astype(jnp.int32) if self.num_states else obs
+
+    def reset(self, key: Key) -> tuple[World, Observation]:
+        obs, state = self.inner.reset_env(key, self._params())
+        return state, self._shown(obs)
+
+    def step(self, key: Key, state: World, action: Array) -> tuple[World, TimeStep]:
         params = self._params()
         obs, state, reward, terminated, _ = self.inner.step_env(key, state, action, params)
-        truncated = self.inner.is_truncated(state, params)
-        return state, TimeStep(obs, *(jnp.reshape(x, ()) for x in (reward, terminated, truncated)))
+        scalars = reward, terminated, self.inner.is_truncated(state, params)
+        reward, terminated, truncated = (jnp.reshape(x, ()) for x in scalars)
+        return state, TimeStep(self._shown(obs), reward, terminated, truncated)
 
 
 def _setting(default: Any) -> Any:
@@ -50,7 +76,7 @@ def _setting(default: Any) -> Any:
 
 
 @functools.cache
-def make(name: str) -> Gymnax:
+def make(name: str, twin: Recommended) -> Gymnax:
     """The environment that `gymnax.make(name)` gives."""
     gymnax = require("gymnax", "gymnax")
     version = importlib.metadata.version("gymnax")
@@ -68,4 +94,4 @@ def make(name: str) -> Gymnax:
     limit = int(defaults.pop(_LIMIT))
     members = {name: _setting(default) for name, default in defaults.items()}
     members |= {"__annotations__": dict.fromkeys(defaults, Any), "__module__": __name__}
-    return type(name, (Gymnax,), members | {"inner": inner, "time_limit": limit})()
+    return type(name, (Gymnax,), members | {"inner": inner, "twin": twin, "time_limit": limit})()

@@ -1,7 +1,10 @@
-"""Reading the maps that people type."""
+"""Reading the maps that people type, or save from a spreadsheet."""
 
+import csv
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +12,17 @@ from qjax.errors import InputError
 
 MAX_CELLS = 250_000
 _MAX_BYTES = 8 * MAX_CELLS
-_LETTERS = "SG.F#CH"
-_SEPARATOR = re.compile(r"[\s,;]")
-_LEGEND = "S start, G goal, . or F free, # wall, C cliff, H hole"
+_MEANINGS = {letter: letter for letter in "SG.#CH"} | {"F": ".", " ": ".", "*": "#", "X": "#"}
+_LEGEND = "S start, G goal, . or F free, # or X or * wall, C cliff, H hole"
+_BLANK = re.compile(r'[\s,;"]*')
 
-Lines = list[tuple[int, str]]  # each row's line number and text
+
+class Row(NamedTuple):
+    """A row's line, its cells as they were typed, and the column of each in an editor."""
+
+    line: int
+    cells: list[str]
+    columns: list[int]
 
 
 def read_text(path: Path, limit: int, kind: str) -> str:
@@ -34,78 +43,128 @@ def read_map(path: Path) -> str:
     return read_text(path, _MAX_BYTES, "map")
 
 
-def _place(lines: Lines, row: int, cell: int) -> str:
-    """The line and column of a cell, as an editor shows them."""
-    number, text = lines[row]
-    columns = [index for index, letter in enumerate(text, 1) if not _SEPARATOR.match(letter)]
-    return f"line {number}, column {columns[cell] if cell < len(columns) else columns[-1] + 1}"
+def _place(row: Row, cell: int) -> str:
+    column = row.columns[cell] if cell < len(row.columns) else row.columns[-1] + 1
+    return f"line {row.line}, column {column}"
 
 
 def _is_title(text: str) -> bool:
-    """A line of words. One stray letter in a row is a typing slip, and must not be skipped."""
-    letters = _SEPARATOR.sub("", text).upper()
-    foreign = [letter for letter in letters if letter not in _LETTERS]
-    return sum(map(str.isalpha, foreign)) >= 3 and 2 * len(foreign) > len(letters)
+    """A line of words. A row of one unknown letter, or with a slip in it, is no title."""
+    letters = re.sub(r'[\s,;"]', "", text).upper()
+    foreign = [letter for letter in letters if letter not in _MEANINGS]
+    has_words = sum(map(str.isalpha, foreign)) >= 3 and len(set(foreign)) > 1
+    return has_words and 2 * len(foreign) > len(letters) or text.strip().lower().startswith("sep=")
 
 
-def parse_map(text: str) -> tuple[np.ndarray, Lines]:
-    """The map's cells as upper-case letters, and where each row stood in the text.
+def _delimited(number: int, text: str, delimiter: str) -> Row:
+    cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    columns = [found.end() + 1 for found in re.finditer(f'(?:^|{delimiter}) *"?', text)]
+    return Row(number, [cell.strip() or " " for cell in cells], columns)
 
-    Case, blank lines, title lines above the map, and spaces, commas or semicolons between all
-    cells make no difference.
-    """
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if _SEPARATOR.sub("", line)]
-    first = next((index for index, (_, line) in enumerate(lines) if not _is_title(line)), 0)
-    titles, lines = lines[:first], lines[first:]
-    rows = [_SEPARATOR.sub("", line) for _, line in lines]
-    if not rows:
+
+def _cut(lines: list[tuple[int, str]], columns: Sequence[Sequence[int]]) -> list[Row]:
+    pairs = zip(lines, columns, strict=True)
+    return [Row(n, [text[i] for i in at], [i + 1 for i in at]) for (n, text), at in pairs]
+
+
+def _rows(lines: list[tuple[int, str]]) -> list[Row]:
+    """Cells between delimiters, or between spaces, or one for each character."""
+    typed = [text for _, text in lines if text.strip()]
+    for delimiter in ",;\t":
+        if any(delimiter in text.strip() for text in typed) or all(delimiter in x for x in typed):
+            rows = [
+                _delimited(number, text, delimiter)
+                for number, text in lines
+                if delimiter in text or text.strip()
+            ]
+            if (
+                all(len(cell) == 1 for row in rows for cell in row.cells)
+                or delimiter != "\t"
+                and all(sum(cell != " " for cell in row.cells) > 1 for row in rows)
+            ):
+                return _without_margins(rows)
+    lines = [
+        (n, re.sub(r'[,;"\t]', " ", text).rstrip())
+        for n, text in lines
+        if not _BLANK.fullmatch(text)
+    ]
+    marks = [[found.start() for found in re.finditer(r"\S", text)] for _, text in lines]
+    are_apart = all(len(word) == 1 for _, text in lines for word in text.split())
+    if are_apart and len(set(map(len, marks))) == 1 or not any(" " in x.strip() for _, x in lines):
+        return _cut(lines, marks)
+    first, step = min(at[0] for at in marks), 1
+    if are_apart and all((i - first) % 2 == 0 for at in marks for i in at):
+        step = 2  # spaces between the cells, and some cells left blank
+    columns = [range(first, len(text), step) for _, text in lines]
+    return _cut(lines, columns)
+
+
+def _without_margins(rows: list[Row]) -> list[Row]:
+    """Where free cells are written out, an empty row or edge is a spreadsheet's margin."""
+    if not any(cell in ".Ff" for row in rows for cell in row.cells):
+        return rows
+    rows = [row for row in rows if set(row.cells) != {" "}]
+    used = [index for row in rows for index, cell in enumerate(row.cells) if cell != " "]
+    kept = slice(min(used), max(used) + 1)
+    return [Row(row.line, row.cells[kept], row.columns[kept]) for row in rows]
+
+
+def parse_map(text: str) -> tuple[np.ndarray, list[Row]]:
+    """The map's cells as the letters `SG.#CH`, and where each stood in the text."""
+    lines = list(enumerate(text.splitlines(), 1))
+    typed = [(n, line) for n, line in lines if not _BLANK.fullmatch(line)]
+    if not typed:
         raise InputError(f"line 1, column 1: the map is empty ({_LEGEND})")
-    if sum(map(len, rows)) > MAX_CELLS:
-        raise InputError(f"the map has {sum(map(len, rows)):,} cells; the limit is {MAX_CELLS:,}")
-    if titles and len(titles[-1][1].strip()) == len(rows[0]) and titles[-1][0] + 1 == lines[0][0]:
+    first = next((index for index, (_, line) in enumerate(typed) if not _is_title(line)), 0)
+    if (size := sum(len(re.sub(r'[\s,;"]', "", line)) for _, line in typed[first:])) > MAX_CELLS:
+        raise InputError(f"the map has {size:,} cells; the limit is {MAX_CELLS:,}")
+    title = typed[first - 1] if first else (0, "")
+    rows = _rows(lines[title[0] :])
+    if first and title[0] + 1 == rows[0].line and len(title[1].strip()) == len(rows[0].cells):
         raise InputError(
-            f"line {titles[-1][0]}, column 1: this is as wide as the map but has unknown letters;"
+            f"line {title[0]}, column 1: this is as wide as the map but has unknown letters;"
             " if it is a title, put a blank line after it"
         )
-    for index, row in enumerate(rows):
-        if stray := re.search(f"[^{_LETTERS}]", row, re.IGNORECASE | re.ASCII):
-            where = _place(lines, index, stray.start())
-            raise InputError(f"{where}: unknown letter {stray.group()!r} ({_LEGEND})")
-        pieces = re.split(r"\s*[,;]\s*|\s+", lines[index][1].strip().strip(",;"))
-        if len(pieces) > 1 and any(len(piece) != 1 for piece in pieces):
-            number, line = lines[index]
-            gap = re.search(r"(?<=[^\s,;])[\s,;]", line)
+    if first and set(rows[0].cells) == {" "}:
+        raise InputError(
+            f"line {rows[0].line}, column 1: this empty row may be free cells or a gap under the"
+            " title; write . for free cells, or take the title out"
+        )
+    for row in rows:
+        for index, cell in enumerate(row.cells):
+            if not cell.isascii() or cell.upper() not in _MEANINGS:
+                raise InputError(f"{_place(row, index)}: unknown letter {cell!r} ({_LEGEND})")
+        if len(row.cells) != (width := len(rows[0].cells)):
             raise InputError(
-                f"line {number}, column {gap.end() if gap else 1}: a gap inside a row;"
-                " write . for a free cell"
+                f"{_place(row, min(len(row.cells), width))}: this row has {len(row.cells)}"
+                f" cells, but line {rows[0].line} has {width}"
             )
-        if len(row) != len(rows[0]):
-            raise InputError(
-                f"{_place(lines, index, min(len(row), len(rows[0])))}: this row has {len(row)}"
-                f" cells, but line {lines[0][0]} has {len(rows[0])}"
-            )
-    cells = np.array([list(row.upper().replace("F", ".")) for row in rows])
-    span = f"{_place(lines, 0, 0)} to {_place(lines, len(rows) - 1, len(rows[0]) - 1)}"
+    if len(rows) * width > MAX_CELLS:
+        raise InputError(f"the map has {len(rows) * width:,} cells; the limit is {MAX_CELLS:,}")
+    cells = np.array([[_MEANINGS[cell.upper()] for cell in row.cells] for row in rows])
     starts = np.argwhere(cells == "S")
     if len(starts) > 1:
-        raise InputError(f"{_place(lines, *starts[1])}: a second start S; a map has exactly one")
+        where = _place(rows[starts[1][0]], starts[1][1])
+        raise InputError(f"{where}: a second start S; a map has exactly one")
     for letter, name in (("S", "start"), ("G", "goal")):
         if not (cells == letter).any():
+            span = f"{_place(rows[0], 0)} to {_place(rows[-1], width - 1)}"
             raise InputError(f"no {name} {letter} from {span}")
-    return cells, lines
+    return cells, rows
 
 
-def require_route(cells: np.ndarray, lines: Lines, start: int, successors: np.ndarray) -> None:
-    """Refuse a map on which no moves, `[S, 4]`, lead from the start to a goal."""
+def shortest_route(cells: np.ndarray, rows: list[Row], start: int, successors: np.ndarray) -> int:
+    """The fewest moves, `[S, 4]`, from the start to a goal. Refuses a map that has no route."""
     letters, moves = cells.reshape(-1).tolist(), successors.tolist()
-    seen, frontier = {start}, [start]
+    seen, frontier, length = {start}, {start}, 0
     while frontier:
-        for there in moves[frontier.pop()]:
-            if letters[there] == "G":
-                return
-            if there not in seen and letters[there] != "H":
-                seen.add(there)
-                frontier.append(there)
-    goal = _place(lines, *np.argwhere(cells == "G")[0])
-    origin = _place(lines, *divmod(start, cells.shape[1]))
-    raise InputError(f"{goal}: the goal cannot be reached from the start at {origin}")
+        reached, length = {there for here in frontier for there in moves[here]} - seen, length + 1
+        if any(letters[there] == "G" for there in reached):
+            return length
+        seen |= reached
+        frontier = {there for there in reached if letters[there] != "H"}
+    (goal_row, goal), (row, column) = np.argwhere(cells == "G")[0], divmod(start, cells.shape[1])
+    raise InputError(
+        f"{_place(rows[goal_row], goal)}: the goal cannot be reached from the start at"
+        f" {_place(rows[row], column)}"
+    )

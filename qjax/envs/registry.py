@@ -1,94 +1,116 @@
-"""Environments by name."""
+"""Environments by name. A new built-in world is a file beside this one and a line in `ENVS`."""
 
+import contextlib
+import os
+import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from qjax.core import Env
-from qjax.envs import grid, gymnax, textbook
-from qjax.envs.acrobot import Acrobot
-from qjax.envs.cartpole import CartPole
-from qjax.envs.gymnasium import Atari, Gymnasium
+from qjax.core import Environment, Recommended
 from qjax.envs.maps import read_map
-from qjax.envs.mountain_car import MountainCar
-from qjax.envs.taxi import taxi
-from qjax.errors import InputError, import_object, unknown
+from qjax.errors import InputError, import_object, require, unknown
 
-_LAKE_8X8 = "SFFFFFFF FFFFFFFF FFFHFFFF FFFFFHFF FFFHFFFF FHHFFFHF FHFFHFHF FFFHFFFG"
-ENVS: dict[str, Callable[[], Env]] = {
-    "CliffWalking-v1": grid.cliff_walking,
-    "CliffWalkingSlippery-v1": lambda: grid.cliff_walking(slip=2 / 3),
-    "FrozenLake-v1": lambda: grid.frozen_lake("SFFF FHFH FFFH HFFG", time_limit=100),
-    "FrozenLake8x8-v1": lambda: grid.frozen_lake(_LAKE_8X8, time_limit=200),
-    "WindyGrid-v0": grid.windy_grid,
-    "GridWorld": grid.GridWorld,
-    "Taxi-v4": taxi,
-    "RandomWalk5-v0": lambda: textbook.random_walk(5, left_reward=0.0),
-    "RandomWalk19-v0": lambda: textbook.random_walk(19, left_reward=-1.0),
-    "MaximizationBias-v0": textbook.maximization_bias,
-    "Baird-v0": textbook.baird,
-    "CartPole-v1": CartPole,
-    "Acrobot-v1": Acrobot,
-    "MountainCar-v0": MountainCar,
+ENVS = {
+    "CliffWalking-v1": "grid_worlds:CliffWalking",
+    "CliffWalkingSlippery-v1": "grid_worlds:SlipperyCliffWalking",
+    "FrozenLake-v1": "grid_worlds:FrozenLake",
+    "FrozenLake8x8-v1": "grid_worlds:FrozenLake8x8",
+    "WindyGrid-v0": "grid_worlds:WindyGrid",
+    "DynaMaze-v0": "grid_worlds:DynaMaze",
+    "GridWorld": "grid:GridWorld",
+    "Taxi-v4": "taxi:taxi",
+    "Blackjack-v1": "blackjack:blackjack",
+    "RandomWalk5-v0": "textbook:short_walk",
+    "RandomWalk19-v0": "textbook:long_walk",
+    "MaximizationBias-v0": "textbook:maximization_bias",
+    "Baird-v0": "textbook:baird",
+    "CartPole-v1": "cartpole:CartPole",
+    "Acrobot-v1": "acrobot:Acrobot",
+    "MountainCar-v0": "mountain_car:MountainCar",
 }
+LIBRARIES = ("gymnasium", "gymnax", "pgx")
+_ATARI = re.compile(r"(ale_py:)?(ALE/\w+-v\d+|\w+(NoFrameskip|Deterministic)-v[04])")
+
+
+def _built_in(name: str) -> Environment:
+    return import_object(f"qjax.envs.{ENVS[name]}")()
 
 
 def is_map_file(source: Any) -> bool:
     """Whether `source` names a file and not an environment."""
     if not isinstance(source, str) or source in ENVS:
         return isinstance(source, Path)
-    is_reference = ":" in source and not Path(source).is_absolute()
-    return Path(source).is_file() or not is_reference and ("." in source or "/" in source)
+    is_reference = ":" in source and not os.path.isabs(source)
+    return os.path.isfile(source) or not is_reference and ("." in source or "/" in source)
+
+
+def _is_atari(name: str) -> bool:
+    """By its id, or else by where Gymnasium says that it comes from."""
+    if _ATARI.fullmatch(name):
+        return "-ram" not in name
+    registry = require("gymnasium", "gymnasium").registry
+    if name.removeprefix("ale_py:") not in registry and name.endswith(("-v0", "-v4")):
+        with contextlib.suppress(ImportError):
+            import ale_py  # noqa: F401  # registers its games
+    entry = registry.get(name.removeprefix("ale_py:"))
+    return "ale_py" in str(getattr(entry, "entry_point", "")) and "-ram" not in name
 
 
 def _from_name(name: str) -> Any:
     library, _, rest = name.partition(":")
+    if library not in LIBRARIES:
+        if not rest and name not in ENVS:
+            raise unknown("environment", name, ENVS)
+        return import_object(name) if rest else _built_in(name)
+    twin = _built_in(rest).recommended if rest in ENVS else Recommended()
     if library == "gymnasium":
-        return (Atari if rest.startswith("ALE/") else Gymnasium)(source=rest)
-    if library == "gymnax":
-        return gymnax.make(rest)
-    if rest:
-        return import_object(name)
-    if name not in ENVS:
-        raise unknown("environment", name, ENVS)
-    return ENVS[name]()
+        kind = import_object(f"qjax.envs.gymnasium:{'Atari' if _is_atari(rest) else 'Gymnasium'}")
+        return kind(source=rest, twin=twin)
+    make = import_object(f"qjax.envs.{library}:make")
+    return make(rest, twin) if library == "gymnax" else make(rest)
 
 
-def _is_gymnasium(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("gymnasium"), "Env", ()))
-
-
-def find_env(source: Any) -> Env:
+def find_env(source: Any) -> Environment:
     """The environment that `source` stands for, before any settings."""
     if is_map_file(source):
         layout = read_map(Path(source))
         try:
-            return grid.GridWorld().configure({"layout": layout})
+            return _built_in("GridWorld").configure({"layout": layout})
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
     found = _from_name(source) if isinstance(source, str) else source
-    if _is_gymnasium(found):
+    hosted: Any = getattr(sys.modules.get("gymnasium"), "Env", ())
+    if isinstance(found, hosted):
         raise InputError(
             "each seed needs its own Gymnasium environment: pass a function that makes one"
         )
-    try:
-        built = found() if callable(found) and not isinstance(found, Env) else found
-    except TypeError as error:
-        raise InputError(f"cannot build {source} without arguments: {error}") from error
-    if _is_gymnasium(built):
+    is_hosted = isinstance(found, type) and issubclass(found, hosted)
+    built: Any = found
+    if callable(found) and not (is_hosted or isinstance(found, Environment)):
+        try:
+            built = found()
+        except TypeError as error:
+            # Only a Gymnasium factory takes the settings as its arguments.
+            is_hosted = hosted != () and not isinstance(found, type) and "required" in str(error)
+            if not is_hosted:
+                raise InputError(f"cannot build {source} without arguments: {error}") from error
+    hosted = getattr(sys.modules.get("gymnasium"), "Env", ())  # the factory may have imported it
+    if isinstance(built, hosted):
         built.close()
-        return Gymnasium(source=found)
-    if not isinstance(built, Env):
+        is_hosted = True
+    if is_hosted:
+        return import_object("qjax.envs.gymnasium:Gymnasium")(source=found)
+    if not isinstance(built, Environment):
         raise InputError(f"{source!r} is not a qjax.Env or a Gymnasium environment")
     return built
 
 
-def make_env(source: Any, **settings: Any) -> Env:
+def make_env(source: Any, **settings: Any) -> Any:
     """An environment with checked settings.
 
     Args:
-        source: A built-in id, a map file, `gymnax:ID`, `gymnasium:ID`, `module:name`, an `Env`,
-            or a function that returns an `Env` or a Gymnasium environment.
+        source: A built-in id, a map file, `gymnasium:ID`, `gymnax:ID`, `pgx:ID`, `module:name`, an
+            `Env`, or a function that returns an `Env` or a Gymnasium environment.
     """
     return find_env(source).configure(settings)

@@ -72,11 +72,12 @@ def chain_values(chain: Chain, gamma: float) -> np.ndarray:
     if gamma < 1:
         return _solve(chain.moves, chain.reward, gamma)
     labels, closed = closed_classes(chain)
-    gains = np.bincount(labels, closed & (chain.reward > _NEGLIGIBLE)) > 0
-    loses = np.bincount(labels, closed & (chain.reward < -_NEGLIGIBLE)) > 0
+    negligible = _NEGLIGIBLE * np.abs(chain.reward).max(initial=0)
+    gains = np.bincount(labels, closed & (chain.reward > negligible)) > 0
+    loses = np.bincount(labels, closed & (chain.reward < -negligible)) > 0
     for mixed in np.flatnonzero(gains & loses):
         gain = _gain(chain, np.flatnonzero(labels == mixed))
-        gains[mixed], loses[mixed] = gain > -_NEGLIGIBLE, gain < _NEGLIGIBLE
+        gains[mixed], loses[mixed] = gain > -negligible, gain < negligible
     up, down = reaches(chain.moves, gains[labels]), reaches(chain.moves, loses[labels])
     values = np.select([up & down, up, down], [np.nan, np.inf, -np.inf], 0.0)
     passing = np.flatnonzero(~(closed | up | down))

@@ -4,12 +4,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from qjax.core import Env, Model
+from qjax.core import Environment, Model
 from qjax.exact.policies import model_of, pair_chain, policy_weights
 
 
 def expected_td(
-    env: Env | Model,
+    env: Environment | Model,
     features: np.ndarray,
     weights: np.ndarray,
     *,

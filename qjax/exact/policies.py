@@ -1,20 +1,20 @@
 """The exact value of given policies."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from qjax.core import Env, Model
+from qjax.core import Environment, Model
 from qjax.errors import InputError
 from qjax.exact.chains import Chain, chain_values, closed_classes, reaches
-from qjax.settings import Rule, coerce
+from qjax.rules import Rule, coerce
 
 SHARE = Rule("number", low=0, high=1)
 _STATES_AT_ONCE = 200_000
 
 
-def model_of(env: Env | Model) -> Model:
+def model_of(env: Environment | Model) -> Model:
     """The dynamics of a finite environment."""
     model = env if isinstance(env, Model) else env.model()
     if model is None:
@@ -27,6 +27,11 @@ def model_of(env: Env | Model) -> Model:
 def pair_chain(model: Model) -> Chain:
     """One row for each state and action."""
     states, actions, outcomes = model.probability.shape
+    if model.terminal is not None:
+        is_over = model.terminal[:, None, None]
+        model = model._replace(
+            reward=model.reward * ~is_over, terminated=model.terminated | is_over
+        )
     going = (model.probability * ~model.terminated).reshape(-1)
     pairs = np.repeat(np.arange(states * actions), outcomes)
     moves = sparse.csr_array(
@@ -64,10 +69,14 @@ def start_mean(model: Model, values: np.ndarray) -> np.ndarray:
     return values[..., model.start > 0] @ model.start[model.start > 0]
 
 
-def policy_values(env: Env | Model, policy: np.ndarray, gamma: float) -> np.ndarray:
-    """V^π `[S]` of a policy given as chances `[S, A]` or as actions `[S]`, with no time limit."""
-    model, policy = model_of(env), np.asarray(policy)
+def checked_policy(model: Model, policy: Any) -> np.ndarray:
+    """Chances `[S, A]` from those or from actions `[S]`; None stands for the random policy."""
     states, actions = model.allowed.shape
+    policy = (
+        model.allowed / model.allowed.sum(1, keepdims=True)
+        if policy is None
+        else np.asarray(policy)
+    )
     if policy.shape == (states,):
         policy = (policy[:, None] == np.arange(actions)[None]).astype(float)
     if policy.shape != (states, actions) or policy.min() < 0 or not np.allclose(policy.sum(1), 1):
@@ -75,10 +84,19 @@ def policy_values(env: Env | Model, policy: np.ndarray, gamma: float) -> np.ndar
             f"policy must be {states} actions below {actions}, or [{states}, {actions}] chances"
             " whose rows sum to 1"
         )
-    policy = policy / policy.sum(1, keepdims=True, dtype=float)
-    return chain_values(
-        pair_chain(model).mix(policy_weights(policy)), coerce("gamma", SHARE, gamma)
+    # An illegal action acts as the first legal one, as it does in a run.
+    stray = np.where(model.allowed, 0, policy).sum(1, keepdims=True)
+    policy = policy * model.allowed + stray * (
+        np.arange(actions)[None] == model.allowed.argmax(1)[:, None]
     )
+    return policy / policy.sum(1, keepdims=True, dtype=float)
+
+
+def policy_values(env: Environment | Model, policy: Any, gamma: float) -> np.ndarray:
+    """V^π `[S]` of a policy given as chances `[S, A]` or as actions `[S]`, with no time limit."""
+    model = model_of(env)
+    chain = pair_chain(model).mix(policy_weights(checked_policy(model, policy)))
+    return chain_values(chain, coerce("gamma", SHARE, gamma))
 
 
 class Outcomes(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from qjax.core import Env, Model
+from qjax.core import Environment, Model
 from qjax.errors import InputError
 from qjax.exact.chains import Chain, chain_values, reaches
 from qjax.exact.policies import (
@@ -17,7 +17,7 @@ from qjax.exact.policies import (
     policy_weights,
     start_mean,
 )
-from qjax.settings import coerce
+from qjax.rules import coerce
 
 _TOLERANCE = 1e-10
 _MOST_SWEEPS = 256
@@ -120,7 +120,7 @@ def _iterate(
         for _ in range(sweeps):
             q = ordered.back_up(values, gamma).reshape(actions, states) + barred
             best = np.where(hopeless, 0, np.maximum(q.max(0), floor))
-            better = np.flatnonzero(best > values + _TOLERANCE * (1 + np.abs(values)))
+            better = np.flatnonzero(best > values + _TOLERANCE * (1e-3 + np.abs(values)))
             if not len(better):
                 break
             acts = q[:, better].max(0) > floor[better]
@@ -131,11 +131,14 @@ def _iterate(
         sweeps = min(2 * sweeps, _MOST_SWEEPS)
 
 
-def solve(env: Env | Model, gamma: float = 0.99, epsilon: float = 0.0) -> Solution:
+def solve(env: Environment | Model, gamma: float = 0.99, epsilon: float = 0.0) -> Solution:
     """Q*, V* and an optimal policy; with `epsilon`, those of the best ε-soft policy."""
     model = model_of(env)
     gamma, epsilon = coerce("gamma", SHARE, gamma), coerce("epsilon", SHARE, epsilon)
     allowed, true_pairs = model.allowed, pair_chain(model)
+    # In units of the largest reward, so that no tolerance depends on the user's.
+    unit = 2.0 ** np.round(np.log2(np.abs(true_pairs.reward).max() or 1))
+    true_pairs = true_pairs._replace(reward=true_pairs.reward / unit)
     pairs, uniform = true_pairs, allowed / allowed.sum(1, keepdims=True)
     if epsilon:  # fold the random action into the dynamics
         blur = epsilon * policy_weights(uniform)[_owners(pairs)]
@@ -151,10 +154,10 @@ def solve(env: Env | Model, gamma: float = 0.99, epsilon: float = 0.0) -> Soluti
     stays = (np.abs(pairs.reward) <= 1e-12) & (pairs.moves @ ~may_stop == 0)
     choice = np.where(choice < 0, (stays.reshape(allowed.shape) & allowed).argmax(1), choice)
     policy = epsilon_greedy_policy(np.eye(allowed.shape[1])[choice], epsilon, allowed)
-    return Solution(q, values, policy, float(start_mean(model, values)))
+    return Solution(unit * q, unit * values, policy, unit * float(start_mean(model, values)))
 
 
-def best_return_within(env: Env | Model, steps: int) -> float:
+def best_return_within(env: Environment | Model, steps: int) -> float:
     """The highest mean undiscounted return in `steps` steps, for a policy that knows the time."""
     model = model_of(env)
     pairs, values = pair_chain(model), np.zeros(len(model.start))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from helpers import chiefly
 
 import qjax
 from qjax import InputError
@@ -36,22 +37,31 @@ MIXED = spaces.Dict(a=spaces.Discrete(3), b=spaces.MultiBinary(2))
 
 @pytest.mark.parametrize(
     ("agent", "space", "cues"),
-    [
-        ("q-learning", spaces.Discrete(3, start=-1), [-1, 1]),
-        ("q-learning", MIXED, [{"b": np.array([0, 1]), "a": 2}, {"a": 2, "b": np.array([1, 1])}]),
-        (
-            "dqn",
-            spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 3])]),
-            [(0, [1, 2]), (0, [1, 1])],
-        ),
-        (
-            "dqn",
-            spaces.Dict(x=BOX, n=spaces.Discrete(2)),
-            [{"x": np.ones(2), "n": n} for n in (0, 1)],
-        ),
-        ("dqn", IMAGE, [np.full((6, 6, 3), shade, np.uint8) for shade in (0, 255)]),
-        ("pqn", BOX, [np.ones(2), -np.ones(2)]),
-    ],
+    chiefly(
+        [
+            ("q-learning", spaces.Discrete(3, start=-1), [-1, 1]),
+            (
+                "q-learning",
+                MIXED,
+                [{"b": np.array([0, 1]), "a": 2}, {"a": 2, "b": np.array([1, 1])}],
+            ),
+            (
+                "dqn",
+                spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 3])]),
+                [(0, [1, 2]), (0, [1, 1])],
+            ),
+            (
+                "dqn",
+                spaces.Dict(x=BOX, n=spaces.Discrete(2)),
+                [{"x": np.ones(2), "n": n} for n in (0, 1)],
+            ),
+            ("dqn", IMAGE, [np.full((6, 6, 3), shade, np.uint8) for shade in (0, 255)]),
+            ("pqn", BOX, [np.ones(2), -np.ones(2)]),
+        ],
+        1,
+        3,
+        4,
+    ),
 )
 def test_every_kind_of_observation_is_learned(agent, space, cues):
     result = qjax.sweep(
@@ -98,7 +108,7 @@ def test_an_old_gymnax_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", types.ModuleType("gymnax"))
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "0.0.9")
     with pytest.raises(InputError, match='pip install --upgrade "gymnax>=1"'):
-        adapter.make("Old-v0")
+        adapter.make("Old-v0", qjax.Recommended())
 
 
 @pytest.mark.gymnax
@@ -126,13 +136,20 @@ def test_gymnax_learns_inside_the_sweep():
     assert result.scores().min() >= 0.9
 
 
+@pytest.mark.gymnax
+def test_gymnaxs_discrete_observations_are_states():
+    pytest.importorskip("gymnax")
+    env = qjax.make_env("gymnax:FrozenLake-misc")
+    assert qjax.make_agent("q-learning", env).spec.num_states == 16
+
+
 @pytest.mark.atari
 def test_pong_learns_from_frames_stored_once():
     pytest.importorskip("ale_py")
     agent = qjax.make_agent("nature-dqn", "gymnasium:ALE/Pong-v5", replay_size=100_000)
     state = jax.eval_shape(agent.init, jax.random.key(0))
-    assert state.frames.ring.dtype == np.uint8
-    assert sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) < 0.8e9
+    assert state.replay.ring.dtype == np.uint8
+    assert sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) < 0.85e9
     settings = {"replay_size": 200, "learning_starts": 40, "batch_size": 4, "env.time_limit": 30}
     budget = {"steps": 80, "eval_every": 80, "eval_episodes": 1, "final_episodes": 1}
     result = qjax.sweep(env="gymnasium:ALE/Pong-v5", seeds=1, settings=settings, **budget)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import chiefly
 from scipy import stats
 
 import qjax
@@ -45,10 +46,8 @@ def test_the_whole_table_equals_gymnasiums(name):
 @pytest.mark.parametrize("name", [*TABLES, "WindyGrid-v0", "RandomWalk5-v0", "Baird-v0"])
 def test_steps_and_resets_sample_the_table(name):
     env = qjax.make_env(name)
-    model, step = (
-        env.model(),
-        jax.jit(jax.vmap(lambda *inputs: env.step(*inputs)[1][:3], (0, None, None))),
-    )
+    model = env.model()
+    step = jax.jit(jax.vmap(lambda *inputs: env.step(*inputs)[1][:3], (0, None, None)))
     for state, action in np.ndindex(model.allowed.shape):
         expected = outcomes(model, state, action)
         seen = np.stack(step(KEYS, np.int32(state), np.int32(action)), 1)
@@ -69,11 +68,9 @@ def test_limits_and_actions_equal_gymnasiums(name):
 
 @pytest.mark.parametrize("name", PHYSICS)
 def test_physics_match_gymnasium_step_by_step(name):
-    ours, theirs, generator = (
-        qjax.make_env(name),
-        gymnasium.make(name).unwrapped,
-        np.random.default_rng(0),
-    )
+    ours = qjax.make_env(name)
+    theirs = gymnasium.make(name).unwrapped
+    generator = np.random.default_rng(0)
     step, endings = jax.jit(ours.step), 0
     theirs.reset(seed=0)
     for _ in range(4000):
@@ -99,7 +96,9 @@ def test_starts_match_gymnasium(name):
     assert np.all(stats.ks_2samp(found, expected).pvalue > 1e-3)
 
 
-@pytest.mark.parametrize("name", ENVS)
+@pytest.mark.parametrize(
+    "name", chiefly(ENVS, "FrozenLake-v1", "Blackjack-v1", "CartPole-v1", "Acrobot-v1")
+)
 def test_every_built_in_passes_the_checker(name):
     qjax.testing.check_env(qjax.make_env(name), episodes=4, steps=20)
 
@@ -109,3 +108,17 @@ def test_the_gamble_pays_minus_a_tenth_with_unit_noise():
     rewards = jax.vmap(lambda key: env.step(key, jnp.int32(1), jnp.int32(3))[1].reward)(KEYS)
     assert stats.kstest(np.asarray(rewards) + 0.1, "norm").pvalue > 1e-3
     assert env.model().allowed.sum(1).tolist() == [2, 10, 1]
+
+
+def test_blackjack_pays_what_gymnasiums_does():
+    ours, theirs = qjax.make_env("Blackjack-v1"), gymnasium.make("Blackjack-v1", sab=True)
+    sticks = np.indices((32, 11, 2))[0].ravel()
+    sticks = (sticks >= 17) | (sticks == 0)
+    values = qjax.exact.policy_values(ours, np.stack([sticks, ~sticks], 1).astype(float), 1)
+    obs, paid = theirs.reset(seed=0)[0], []
+    while len(paid) < 60_000:
+        obs, reward, ends, *_ = theirs.step(int(obs[0] < 17))
+        if ends:
+            paid.append(reward)
+            obs, _ = theirs.reset()
+    assert ours.model().start @ values == pytest.approx(np.mean(paid), abs=3 * stats.sem(paid))

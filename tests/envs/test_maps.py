@@ -2,6 +2,7 @@ import time
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import qjax
 from qjax import FiniteMDP, InputError
@@ -57,10 +58,10 @@ def test_maps_as_people_save_them(tmp_path, text):
         ("S.\n\n.SG", "line 3, column 3: this row has 3 cells, but line 1 has 2"),
         ("S..\n.G", "line 2, column 3: this row has 2"),
         ("S.\nSG", "line 2, column 1: a second start"),
-        ("Title\n\nS . .\n. x G", "line 4, column 3: unknown letter 'x'"),
-        (".x.\nS.G", "line 1, column 2: unknown letter 'x'"),
-        ("XXXX\nS..G", "line 1, column 1: this is as wide as the map"),
-        ("#S. .G#", "line 1, column 4: a gap inside a row"),
+        ("Title\n\nS . .\n. y G", "line 4, column 3: unknown letter 'y'"),
+        (".y.\nS.G", "line 1, column 2: unknown letter 'y'"),
+        ("OOOO\nS..G", "line 1, column 1: unknown letter 'O'"),
+        ("Mine\nS..G", "line 1, column 1: this is as wide as the map"),
         ("S#G", "line 1, column 3: the goal cannot be reached from the start at line 1, column 1"),
         ("SHG", "cannot be reached"),
         ("SCG", "cannot be reached"),
@@ -106,3 +107,41 @@ def test_following_a_policy():
 def test_a_wrong_table_is_refused(table, message):
     with pytest.raises(InputError, match=message):
         FiniteMDP.from_table(table)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("S,,,\n,,,\n,,,G\n", -5),  # a spreadsheet whose free cells were left empty
+        ("S\t\t\n\t\t\n\t\tG\n", -4),
+        ('"S","."\n".","G"\n', -2),
+        ("S*G\n...\n", -4),
+        ("SxG\n...\n", -4),
+        ("#####\n#S  #\n### #\n#G  #\n#####\n", -6),
+        (",,,\n,S,.,\n,.,G,\n", -2),
+    ],
+)
+def test_other_ways_to_write_a_map(tmp_path, text, value):
+    assert qjax.solve(load(tmp_path, text), gamma=1).start_value == value
+
+
+def test_a_terminal_cell_is_worth_nothing():
+    assert qjax.solve(qjax.make_env("GridWorld", layout="S.G\n.H."), 1).values[[2, 4]].tolist() == [
+        0,
+        0,
+    ]
+
+
+def test_a_hole_is_never_the_way_out_of_a_long_map():
+    world = qjax.make_env("GridWorld", layout="HS" + "." * 149 + "G")
+    assert qjax.solve(world, gamma=1).start_value == -150
+
+
+@pytest.mark.parametrize("form", [np.array, lambda x: list(map(sparse.csr_matrix, x))])
+def test_pymdptoolboxs_forest(form):
+    chances = [[[0.1, 0.9, 0], [0.1, 0, 0.9], [0.1, 0, 0.9]], [[1, 0, 0]] * 3]
+    rewards = [[0, 0], [0, 1], [4, 2]]
+    forest = FiniteMDP.from_arrays(form(chances), rewards, action_first=True)
+    assert qjax.solve(forest, 0.9).values == pytest.approx([26.244, 29.484, 33.484])
+    with pytest.raises(InputError, match="action_first=True"):
+        FiniteMDP.from_arrays(form(chances), rewards)
