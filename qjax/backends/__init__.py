@@ -1,0 +1,1 @@
+"""How runs execute: on a CPU, on an accelerator, or around environments in Python."""

@@ -1,1 +1,0 @@
-"""The training loop, and all that turns it into a sweep."""

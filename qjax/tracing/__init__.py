@@ -1,0 +1,1 @@
+"""Traced functions as graphs, to identify them and to run them again with other rules."""

@@ -1,0 +1,244 @@
+"""A jaxpr with its calls inlined, its repeats merged and its dead code dropped.
+
+The bodies of loops and branches read the values around them directly.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+_CALLS = {
+    "jit": "jaxpr",
+    "checkpoint": "jaxpr",
+    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Value:
+    """An input, a constant, or what an operation gives."""
+
+    aval: Any
+    constant: Any = None
+    maker: "Op | None" = dataclasses.field(default=None, repr=False)
+    users: "list[Op | None]" = dataclasses.field(
+        default_factory=list, repr=False
+    )  # None: an output
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of its array."""
+        return self.aval.shape
+
+    @property
+    def nbytes(self) -> int:
+        """Of its array."""
+        return self.aval.size * self.aval.dtype.itemsize
+
+    def made_by(self, *names: str) -> "Op | None":
+        """Its maker, if that is one of `names`."""
+        return self.maker if self.maker is not None and self.maker.name in names else None
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Op:
+    """One primitive. A `while` takes only its carry, a `cond` its index, a `scan` no constants."""
+
+    name: str
+    primitive: Any
+    params: dict[str, Any]
+    inputs: list[Value]
+    outputs: list[Value]
+    bodies: "tuple[Graph, ...]" = ()
+    has_effects: bool = False
+    source: Any = None
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Graph:
+    """Operations in order."""
+
+    inputs: list[Value]
+    ops: list[Op]
+    outputs: list[Value]
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation, those in bodies too."""
+        for op in self.ops:
+            yield op
+            for body in op.bodies:
+                yield from body.walk()
+
+
+def reads(op: Op) -> Iterator[Value]:
+    """Every value that an operation or its bodies read."""
+    yield from op.inputs
+    for body in op.bodies:
+        yield from body.outputs
+        for inner in body.ops:
+            yield from reads(inner)
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.constants: dict[Any, Value] = {}
+        self.call_site: Any = None
+        self.scopes: list[tuple[list[Op], dict[Any, Op]]] = []
+
+    def constant(self, value: Any, aval: Any) -> Value:
+        is_key = jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended)
+        if not (is_key or isinstance(value, jax.core.Tracer)):
+            value = np.asarray(value, aval.dtype)
+        is_small = isinstance(value, np.ndarray) and value.size <= 4096
+        key = (value.dtype, value.shape, value.tobytes()) if is_small else id(value)
+        return self.constants.setdefault(key, Value(aval, value))
+
+    def graph(self, closed: Any, given: Sequence[Value]) -> Graph:
+        """`closed` as a body of its own, whose first inputs are `given`."""
+        inputs = [Value(var.aval) for var in getattr(closed, "jaxpr", closed).invars[len(given) :]]
+        self.scopes.append(([], {}))
+        outputs = self.inline(closed, [*given, *inputs])
+        return Graph(inputs, self.scopes.pop()[0], outputs)
+
+    def inline(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        pairs = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)
+        known = {var: self.constant(value, var.aval) for var, value in pairs}
+        known |= dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> Value:
+            return (
+                self.constant(atom.val, atom.aval)
+                if isinstance(atom, core.Literal)
+                else known[atom]
+            )
+
+        for equation in jaxpr.eqns:
+            known.update(
+                zip(
+                    equation.outvars,
+                    self.add(equation, list(map(read, equation.invars))),
+                    strict=True,
+                )
+            )
+        return list(map(read, jaxpr.outvars))
+
+    def add(self, equation: Any, inputs: list[Value]) -> list[Value]:
+        name, params, bodies = equation.primitive.name, equation.params, ()
+        if name in _CALLS and _CALLS[name] in params:
+            # JAX remembers a jitted helper's trace with the place of its first call.
+            outer, self.call_site = self.call_site, self.call_site or equation.source_info
+            outputs, self.call_site = self.inline(params[_CALLS[name]], inputs), outer
+            return outputs
+        avals = [value.aval for value in inputs]
+        if name == "call_hi_primitive" and not equation.effects:  # a function not yet spelled out
+            lowered = functools.partial(equation.primitive.to_lojax, **params)
+            shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+            return self.inline(jax.make_jaxpr(lowered)(*shapes), inputs)
+        if name in ("while", "cond", "scan"):
+            inputs, params, bodies = self.control(equation, inputs)
+        elif (simpler := self.simplified(equation, inputs)) is not None:
+            return [simpler]
+        key = None
+        if not (bodies or equation.effects):
+            key = name, *map(id, inputs), *params.items()
+            try:
+                same = next((seen[key] for _, seen in self.scopes if key in seen), None)
+            except TypeError:
+                key = same = None
+            if same is not None:
+                return same.outputs
+        op = Op(
+            name,
+            equation.primitive,
+            params,
+            inputs,
+            [],
+            bodies,
+            bool(equation.effects),
+            self.call_site or equation.source_info,
+        )
+        op.outputs = [Value(var.aval, maker=op) for var in equation.outvars]
+        ops, seen = self.scopes[-1]
+        ops.append(op)
+        seen[key] = op
+        return op.outputs
+
+    def simplified(self, equation: Any, inputs: list[Value]) -> Value | None:
+        """What plain indexing and weak types leave behind."""
+        name, aval = equation.primitive.name, equation.outvars[0].aval if equation.outvars else None
+        known = [value.constant for value in inputs]
+        if (
+            name == "stop_gradient"
+            or name == "convert_element_type"
+            and inputs[0].aval.dtype == equation.params["new_dtype"]
+        ):
+            return inputs[0]
+        if name == "select_n" and isinstance(known[0], np.ndarray) and not known[0].shape:
+            return inputs[1 + int(known[0])]
+        if name in ("lt", "eq") and all(isinstance(x, np.ndarray) and not x.shape for x in known):
+            return self.constant(
+                known[0] < known[1] if name == "lt" else known[0] == known[1], aval
+            )
+        return None
+
+    def control(
+        self, equation: Any, inputs: list[Value]
+    ) -> tuple[list[Value], dict[str, Any], Any]:
+        params = equation.params
+        if equation.primitive.name == "cond":
+            return (
+                inputs[:1],
+                {},
+                tuple(self.graph(branch, inputs[1:]) for branch in params["branches"]),
+            )
+        if equation.primitive.name == "while":
+            middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+            test = self.graph(params["cond_jaxpr"], inputs[:middle])
+            return inputs[end:], {}, (test, self.graph(params["body_jaxpr"], inputs[middle:end]))
+        if "num_consts" in params:
+            given, carried = params["num_consts"], params["num_carry"]
+        else:
+            given, carried = map(len, params["ft_in"].unpack()[:2])
+        own = {name: params[name] for name in ("length", "reverse", "unroll")} | {
+            "carried": carried
+        }
+        return inputs[given:], own, (self.graph(params["jaxpr"], inputs[:given]),)
+
+
+def _prune(graph: Graph, needed: set[Value]) -> None:
+    """Drop what nothing in `needed` depends on, and note each value's users."""
+    kept = []
+    for value in graph.outputs:
+        needed.add(value)
+        value.users.append(None)
+    for op in reversed(graph.ops):
+        if not op.has_effects and needed.isdisjoint(op.outputs):
+            continue
+        if op.name == "cond":
+            used = [index for index, value in enumerate(op.outputs) if value in needed]
+            owners: list[Op | Graph] = [op, *op.bodies]
+            for owner in owners:
+                owner.outputs = [owner.outputs[index] for index in used]
+        for body in op.bodies:
+            _prune(body, needed)
+        for value in op.inputs:
+            needed.add(value)
+            value.users.append(op)
+        kept.append(op)
+    graph.ops = kept[::-1]
+
+
+def graph_of(jaxpr: Any) -> Graph:
+    """The graph of what `jax.make_jaxpr` gives."""
+    graph = _Builder().graph(jaxpr, ())
+    _prune(graph, set())
+    return graph
