@@ -1,137 +1,141 @@
-"""Learning curves and comparisons on Matplotlib axes. Nothing here changes global style."""
+"""Learning curves and comparisons on Matplotlib axes, with a panel for each environment."""
 
 import itertools
+import re
+from collections.abc import Callable
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from qjax.analysis import stats, tables
 from qjax.analysis.data import Data, Series
+from qjax.analysis.style import (
+    Where,
+    finish,
+    legend,
+    looks,
+    metric_name,
+    new_axes,
+    panels,
+    style,
+    text,
+)
 from qjax.errors import InputError, unknown
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-_DASHES = ("-", "--", ":", "-.")
-_MOST_POINTS = 250
+_MOST_POINTS, _MOST_THIN_LINES = 250, 200
 _STATISTIC_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "sd": "Standard deviation"}
-_METRIC_NAMES = {
-    "eval_return": "Greedy return",
-    "final_return": "Greedy return of the last policy",
-    "best_return": "Greedy return of the best policy",
-    "train_return": "Return while training",
-    "train_length": "Episode length while training",
-    "start_value": "Predicted value at the start",
-    "discounted_return": "Discounted greedy return",
-    "value_error": "RMS error of the values",
-}
-
-
-def text(value: Any) -> str:
-    """Users' text as Matplotlib must be given it: `$` starts no formula."""
-    return str(value).replace("$", r"\$")
-
-
-def metric_name(metric: str) -> str:
-    """An axis label for a column."""
-    return _METRIC_NAMES.get(metric, text(metric).replace("_", " ").capitalize())
-
-
-def new_axes(ax: Axes | None, width: float = 6.8, height: float = 4.2) -> Axes:
-    """`ax`, or the axes of a new figure."""
-    return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
-
-
-def style(index: int) -> dict[str, Any]:
-    """A colour and dash pattern; the pattern changes once the colours run out."""
-    return {"color": COLORS[index % len(COLORS)], "linestyle": _DASHES[index // len(COLORS) % 4]}
-
-
-def finish(ax: Axes, title: str, note: str, xlabel: str, ylabel: str) -> Axes:
-    """Label the axes, and say under the title what the marks mean."""
-    ax.set(xlabel=xlabel, ylabel=ylabel)
-    ax.set_title(text(title), loc="left", pad=17, fontsize=11)
-    ax.annotate(note, (0, 1), (0, 4), "axes fraction", "offset points", fontsize=8, color="0.35")
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(alpha=0.25)
-    if ax.get_xscale() == "linear":
-        ax.locator_params(axis="x", nbins=6)
-    return ax
-
-
-def legend(ax: Axes) -> None:
-    """A legend, under the axes if it would hide much of them."""
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    labels = [str(line.get_label()) for line in lines]
-    columns = max(1, min(5, 90 // (8 + max(map(len, labels)))))
-    below: dict[str, Any] = {
-        "loc": "upper center",
-        "bbox_to_anchor": (0.5, -0.16),
-        "ncols": columns,
-    }
-    ax.legend(lines, labels, fontsize=8, frameon=False, **(below if len(lines) > 5 else {}))
+Looks = dict[str, dict[str, Any]]
 
 
 def _band_note(data: Data, statistic: str, mark: str = "band") -> str:
-    name = _STATISTIC_NAMES[statistic]
-    if len(data.seeds) == 1:
+    if max(len(series.seeds) for series in data.series) == 1:
         return "One seed, so no interval"
-    return f"{name} of {len(data.seeds)} seeds; {mark}: 95% bootstrap interval"
+    if not any(series.seeds.size for series in data.series):
+        return f"{_STATISTIC_NAMES[statistic]} of the runs under way; {mark}: 95% interval"
+    return f"{_STATISTIC_NAMES[statistic]} of {data.seed_count()}; {mark}: 95% interval"
 
 
 def _title(data: Data) -> str:
     return ", ".join(data.values("env"))
 
 
-def _named(data: Data, series: Series) -> str:
-    diverged = int(series.column("summary", "diverged").sum())
-    return text(data.name(series)) + (f" ({diverged} diverged)" if diverged else "")
+def _in_panels(
+    data: Data, ax: Where, name: Callable[[Series, tuple[str, ...]], str], draw: Callable[..., Any]
+) -> Axes:
+    """`draw(ax, part, named, looks)` for each panel, and one legend. Returns the first axes."""
+    places = list(panels(data, ax))
+    without = ("env",) * (len(places) > 1)
+
+    def named(series: Series) -> str:
+        return text(name(series, without))
+
+    styles = looks(data, {named(series): series for series in data.series})
+    for axes, part in places:
+        draw(axes, part, named, styles)
+    legend(*(axes for axes, _ in places), grows=ax is None)
+    return places[0][0]
+
+
+def _with_curves(data: Data, metric: str) -> Data:
+    begun = [
+        x
+        for x in data.series
+        if x.has("curves", metric) or f"curves/{metric}" in x.under_way and x.under_way["seed"].size
+    ]
+    return data.subset(begun) if begun else data.having(metric, "curves")
 
 
 def _curve(series: Series, metric: str) -> tuple[np.ndarray, np.ndarray, str]:
-    """Positions, values `[seeds, points]` and the unit. Dense curves are averaged in bins."""
-    unit, values = series.record["budget"]["unit"], series.column("curves", metric)
-    positions = series.column("curves", unit).max(0)
+    """Positions, values `[seeds, points]` and the unit. Dense curves are averaged in bins.
+
+    Until a run has finished, it is the curves so far.
+    """
+    unit = series.record["budget"]["unit"]
+    arrays = series.arrays if series.seeds.size else series.under_way
+    shown = slice(arrays["evaluations"].min() if "evaluations" in arrays else None)
+    positions, values = arrays[f"curves/{unit}"].max(0)[shown], arrays[f"curves/{metric}"][:, shown]
     edges = np.arange(0, len(positions), -(-len(positions) // _MOST_POINTS))
     sizes = np.diff(edges, append=len(positions))
-    positions, values = (np.add.reduceat(x, edges, -1) / sizes for x in (positions, values))
+    positions, values = (
+        np.add.reduceat(x.astype(float), edges, -1) / sizes for x in (positions, values)
+    )
     return positions, values, "Environment steps" if unit == "steps" else "Episodes"
 
 
-def curves(data: Data, metric: str, statistic: str, ax: Axes | None) -> Axes:
+def _diverged(part: Data) -> str:
+    count = sum(int(x.column("summary", "diverged").sum()) for x in part.series if x.seeds.size)
+    return f"; {count} diverged" if count else ""
+
+
+def curves(data: Data, metric: str, statistic: str, ax: Where) -> Axes:
     """One line and band for each series."""
-    lines = [_curve(series, metric) for series in data.series]
-    if len({unit for _, _, unit in lines}) > 1:
-        raise InputError("these budgets are partly in steps and partly in episodes; select one env")
-    bands = [stats.bands([values.T], statistic) for _, values, _ in lines]
-    ax = new_axes(ax, height=5 if len(lines) > 5 else 4.2)
-    for index, series in enumerate(data.series):
-        positions, (value, low, high) = lines[index][0], bands[index]
-        marker = "o" if len(positions) == 1 else None
-        ax.plot(positions, value, label=_named(data, series), marker=marker, **style(index))
-        ax.fill_between(positions, low, high, color=style(index)["color"], alpha=0.2, linewidth=0)
-    legend(ax)
-    return finish(ax, _title(data), _band_note(data, statistic), lines[0][2], metric_name(metric))
+
+    def draw(ax: Axes, part: Data, named: Callable[[Series], str], styles: Looks) -> None:
+        lines = [_curve(series, metric) for series in part.series]
+        if len({unit for _, _, unit in lines}) > 1:
+            raise InputError(
+                "these budgets are partly in steps and partly in episodes; select one env"
+            )
+        for series, (positions, values, _) in zip(part.series, lines, strict=True):
+            (value, low, high), look = stats.bands([values.T], statistic), styles[named(series)]
+            ax.plot(
+                positions, value, label=named(series), marker="o" * (len(positions) == 1), **look
+            )
+            ax.fill_between(
+                positions,
+                low,
+                high,
+                color=look["color"],
+                alpha=0.2 if len(lines) < 9 else 0.07,
+                linewidth=0,
+            )
+        note = _band_note(part, statistic) + _diverged(part)
+        finish(ax, _title(part), note, lines[0][2], metric_name(metric, "curves"))
+
+    return _in_panels(_with_curves(data, metric), ax, data.name, draw)
 
 
-def every_run(data: Data, metric: str, ax: Axes | None) -> Axes:
+def every_run(data: Data, metric: str, ax: Where) -> Axes:
     """A thin line for each seed, under the median."""
-    ax = new_axes(ax)
-    for index, series in enumerate(data.series):
-        positions, values, unit = _curve(series, metric)
-        ax.plot(positions, values.T, color=style(index)["color"], alpha=0.3, linewidth=0.6)
-        ax.plot(
-            positions,
-            np.median(values, 0),
-            label=_named(data, series),
-            linewidth=2.5,
-            **style(index),
-        )
-    legend(ax)
-    note = f"Thin: each of {len(data.seeds)} seeds; thick: their median"
-    return finish(ax, _title(data), note, unit, metric_name(metric))
+
+    def draw(ax: Axes, part: Data, named: Callable[[Series], str], styles: Looks) -> None:
+        for series in part.series:
+            (positions, values, unit), look = _curve(series, metric), styles[named(series)]
+            ax.plot(
+                positions,
+                values[:_MOST_THIN_LINES].T,
+                color=look["color"],
+                alpha=0.3,
+                linewidth=0.6,
+            )
+            ax.plot(positions, np.median(values, 0), label=named(series), linewidth=2.5, **look)
+        thin = f"the first {_MOST_THIN_LINES}" if len(values) > _MOST_THIN_LINES else "each"
+        note = f"Thin: {thin} of {part.seed_count()}; thick: their median{_diverged(part)}"
+        finish(ax, _title(part), note, unit, metric_name(metric, "curves"))
+
+    return _in_panels(_with_curves(data, metric), ax, data.name, draw)
 
 
 def _is_numeric(values: list[Any]) -> bool:
@@ -147,118 +151,196 @@ def _varied(data: Data, key: str | None) -> str:
     return key or options[0]
 
 
-def sensitivity(data: Data, key: str | None, metric: str, statistic: str, ax: Axes | None) -> Axes:
-    """The score against one setting: a line for each value of the others."""
-    key = _varied(data, key)
-    ax, values = new_axes(ax), data.values(key)
-    members = [series for series in data.series if key in series.labels]
-    lines: dict[str, list[Series]] = {}
-    for series in members:
-        lines.setdefault(data.name(series, without=(key,)), []).append(series)
-    scattered = len(lines) > len(members) / 2  # as in a random search
-    if scattered:
-        lines = {
-            agent: [s for s in members if s.labels["agent"] == agent]
-            for agent in data.values("agent")
-        }
-    for index, (name, line) in enumerate(lines.items()):
-        positions = [
-            s.labels[key] if _is_numeric(values) else values.index(s.labels[key]) for s in line
-        ]
-        order = np.argsort(positions)
-        scores = np.array([series.column("summary", metric) for series in line]).reshape(
-            -1, len(data.seeds)
-        )
-        value, low, high = stats.bands([scores[order]], statistic)
-        look: dict[str, Any] = style(index)
-        look |= {"linestyle": ""} if scattered or not _is_numeric(values) else {}
-        ax.plot(np.sort(positions), value, marker="o", label=text(name), **look)
-        ax.vlines(np.sort(positions), low, high, color=look["color"], alpha=0.6)
-    if _is_numeric(values) and min(values) > 0 and max(values) >= 20 * min(values):
-        ax.set_xscale("log")
-    legend(ax)
-    finish(ax, _title(data), _band_note(data, statistic, "bars"), text(key), metric_name(metric))
+def _is_logarithmic(data: Data, key: str, values: list[Any]) -> bool:
+    """If it was searched so, or if its values are spread so."""
+    if not _is_numeric(values) or min(values) <= 0:
+        return False
+    search = rf'{re.escape(key.rpartition(".")[2])}"? = "\s*(log|uniform|int)\('
+    searched = re.search(search, data.manifest["study"], re.IGNORECASE)
+    return searched[1].lower() == "log" if searched else max(values) >= 20 * min(values)
+
+
+def _lay_out_values(ax: Axes, values: list[Any], is_logarithmic: bool) -> None:
     if not _is_numeric(values):
-        ax.set_xticks(range(len(values)), map(text, values))
-    elif ax.get_xscale() == "log":
+        is_crowded = sum(len(str(value)) for value in values) > 36
+        turned: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
+        ax.set_xticks(range(len(values)), [text(value, 24) for value in values], **turned)
+        ax.set_xlim(-0.5, len(values) - 0.5)
+    elif is_logarithmic:
+        ax.set_xscale("log")
+        span = max(values) / min(values)
         ax.xaxis.set_major_locator(
-            LogLocator(subs=(1, 3) if max(values) < 1e3 * min(values) else (1,))
+            LogLocator(subs=(1,) if span >= 1e3 else (1, 3) if span >= 10 else (1, 1.5, 2, 3, 5, 7))
         )
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter("")
-    return ax
+
+
+def sensitivity(data: Data, key: str | None, metric: str, statistic: str, ax: Where) -> Axes:
+    """The score against one setting: a line for each value of the others.
+
+    An agent that lacks the setting is a level line.
+    """
+    key, data = _varied(data, key), data.having(metric)
+    values, members = data.values(key), [series for series in data.series if key in series.labels]
+    # In a random search no two points share the other settings.
+    is_scattered = len({data.name(series, (key,)) for series in members}) > len(members) / 2
+
+    def name(series: Series, without: tuple[str, ...]) -> str:
+        others = tuple(each for each in data.keys if each not in ("agent", "env"))
+        return data.name(
+            series, without + (others if is_scattered and key in series.labels else (key,))
+        )
+
+    def draw(ax: Axes, part: Data, named: Callable[[Series], str], styles: Looks) -> None:
+        scored = zip(part.series, tables.estimates(part.series, metric, statistic), strict=True)
+        for label, pairs in _grouped(scored, lambda pair: named(pair[0])).items():
+            look, (value, low, high) = styles[label], np.array([found for _, found in pairs]).T
+            if key not in pairs[0][0].labels:
+                ax.axhline(value[0], label=label, **look)
+                continue
+            places = np.array(
+                [
+                    x.labels[key] if _is_numeric(values) else values.index(x.labels[key])
+                    for x, _ in pairs
+                ]
+            )
+            order = np.argsort(places)
+            look = look | ({"linestyle": ""} if is_scattered or not _is_numeric(values) else {})
+            ax.plot(
+                places[order],
+                value[order],
+                marker="o",
+                markersize=5 if len(pairs) < 100 else 2,
+                label=label,
+                **look,
+            )
+            ax.vlines(
+                places, low, high, color=look["color"], alpha=0.6 if len(pairs) < 100 else 0.1
+            )
+        finish(
+            ax, _title(part), _band_note(part, statistic, "bars"), text(key), metric_name(metric)
+        )
+        _lay_out_values(ax, values, _is_logarithmic(data, key, values))
+
+    return _in_panels(data, ax, name, draw)
+
+
+def _grouped(items: Any, key: Callable[[Any], str]) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def heatmap(
-    data: Data, x: str | None, y: str | None, metric: str, statistic: str, ax: Axes | None
+    data: Data, x: str | None, y: str | None, metric: str, statistic: str, ax: Where
 ) -> Axes:
     """The score over a grid of two settings."""
-    x = _varied(data, x)
+    x, data = _varied(data, x), data.having(metric)
     others = [key for key in data.varying if key not in ("agent", "env", x)]
     if not others:
         raise InputError("a heat map needs two varied settings")
     y = _varied(data, y or others[0])
-    columns, rows = data.values(x), data.values(y)
-    scores = np.full((len(rows), len(columns)), np.nan)
-    for labels in {(s.labels[y], s.labels[x]) for s in data.series if {x, y} <= set(s.labels)}:
-        series = data.select({y: labels[0], x: labels[1]}).only("each cell of a heat map")
-        score = stats.estimate(series.column("summary", metric), statistic).value
-        scores[rows.index(labels[0]), columns.index(labels[1])] = score
-    ax = new_axes(ax)
-    image = ax.imshow(scores, cmap="viridis", origin="lower", aspect="auto")
-    for row, column in itertools.product(range(len(rows)), range(len(columns))):
-        if scores.size <= 100 and not np.isnan(score := scores[row, column]):
-            ink = "white" if np.isfinite(score) and score < np.mean(image.get_clim()) else "black"
-            ax.text(column, row, stats.format_number(score), ha="center", va="center", color=ink)
-    ax.figure.colorbar(image, ax=ax, label=metric_name(metric))
-    note = f"{_STATISTIC_NAMES[statistic]} of {len(data.seeds)} seeds"
-    finish(ax, f"{', '.join(data.values('agent'))} on {_title(data)}", note, text(x), text(y))
-    ax.set_xticks(range(len(columns)), map(text, columns))
-    ax.set_yticks(range(len(rows)), map(text, rows))
-    ax.grid(False)
-    return ax
+    columns, rows, places = data.values(x), data.values(y), list(panels(data, ax))
+    for axes, part in places:
+        scores = np.full((len(rows), len(columns)), np.nan)
+        members = [series for series in part.series if {x, y} <= set(series.labels)]
+        for cell in _grouped(
+            members, lambda series: repr((series.labels[y], series.labels[x]))
+        ).values():
+            series = part.subset(cell).only("each cell of a heat map")
+            place = rows.index(series.labels[y]), columns.index(series.labels[x])
+            scores[place] = stats.value_of([series.column("summary", metric)], statistic)
+        image = axes.imshow(scores, cmap="viridis", origin="lower", aspect="auto")
+        for row, column in (
+            itertools.product(range(len(rows)), range(len(columns)))
+            if max(scores.shape) <= 8
+            else ()
+        ):
+            if not np.isnan(score := scores[row, column]):
+                ink = (
+                    "white" if np.isfinite(score) and score < np.mean(image.get_clim()) else "black"
+                )
+                axes.text(
+                    column,
+                    row,
+                    stats.format_number(score),
+                    ha="center",
+                    va="center",
+                    color=ink,
+                    fontsize=8,
+                )
+        axes.figure.colorbar(image, ax=axes, label=metric_name(metric))
+        note = f"{_STATISTIC_NAMES[statistic]} of {part.seed_count()}"
+        finish(
+            axes, f"{', '.join(part.values('agent'))} on {_title(part)}", note, text(x), text(y)
+        ).grid(False)
+        for set_ticks, labels, most in ((axes.set_xticks, columns, 7), (axes.set_yticks, rows, 12)):
+            every = -(-len(labels) // most)
+            set_ticks(range(0, len(labels), every), [text(label, 12) for label in labels[::every]])
+    return places[0][0]
 
 
 def _across_envs_label(data: Data, metric: str, ranges: tables.Ranges | None) -> str:
     scaled = ranges is not None or len(data.values("env")) > 1
-    return metric_name(metric) + (", scaled in each environment" if scaled else "")
+    return metric_name(metric) + (",\nscaled in each environment" if scaled else "")
 
 
 def intervals(
-    data: Data, metric: str, statistic: str, ranges: tables.Ranges | None, ax: Axes | None
+    data: Data, metric: str, statistic: str, ranges: tables.Ranges | None, ax: Any
 ) -> Axes:
     """A point and interval for each agent and setting, over all environments."""
-    table = tables.aggregate(data, metric, statistic, ranges, 0.95)
-    ax, rows = new_axes(ax, height=1.4 + 0.3 * len(table)), np.arange(len(table))
-    ax.hlines(rows, table["low"], table["high"], color=COLORS[0], linewidth=5, alpha=0.4)
-    ax.plot(table[statistic], rows, "o", color=COLORS[0])
-    ax.set_yticks(rows, map(text, table["name"]))
-    ax.set_ylim(len(table) - 0.5, -0.5)
+    rows, groups = tables.aggregate(data, metric, statistic, ranges, 0.95), data.across_envs()
+    labels = [text(row["name"], 44) for row in rows]
+    ax = new_axes(
+        ax, height=1.6 + len(rows) * (0.1 + 0.17 * max(1 + x.count("\n") for x in labels))
+    )
+    for place, row in enumerate(rows):
+        color = style(data.all_agents.index(groups[row["name"]][0].labels["agent"]))["color"]
+        ax.hlines(place, row["low"], row["high"], color=color, linewidth=5, alpha=0.4)
+        ax.plot(row[statistic], place, "o", color=color)
+    ax.set_yticks(range(len(rows)), labels, fontsize=9)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    narrow = 36 if max(map(len, labels)) > 16 else 0
+    note = _band_note(data, statistic, "bars")
     return finish(
         ax,
-        _title(data),
-        _band_note(data, statistic, "bars"),
+        text(_title(data), narrow).replace(r"\$", "$"),
+        note,
         _across_envs_label(data, metric, ranges),
         "",
     )
 
 
-def profile(data: Data, metric: str, ranges: tables.Ranges | None, ax: Axes | None) -> Axes:
-    """The share of runs that reach each score."""
-    scores, ax = tables.scores_across_envs(data, metric, ranges), new_axes(ax)
+def profile(data: Data, metric: str, ranges: tables.Ranges | None, ax: Any) -> Axes:
+    """The share of runs that pass each score."""
+    scores = tables.scores_across_envs(data, metric, ranges)
+    groups = data.across_envs()
+    axes = new_axes(ax)
     everything = np.concatenate([part for strata in scores.values() for part in strata])
     finite = everything[np.isfinite(everything)] if np.isfinite(everything).any() else np.zeros(1)
-    thresholds = np.linspace(finite.min(), finite.max(), 100)
-    for index, (name, strata) in enumerate(scores.items()):
+    margin = 0.02 * (np.ptp(finite) or 1)
+    thresholds = np.linspace(finite.min() - margin, finite.max() + margin, 100)
+    styles = looks(data, {name: groups[name][0] for name in scores})
+    for name, strata in scores.items():
         share, low, high = stats.performance_profile(strata, thresholds)
-        ax.plot(thresholds, share, label=text(name), **style(index))
-        ax.fill_between(thresholds, low, high, color=style(index)["color"], alpha=0.2, linewidth=0)
-    legend(ax)
-    note = f"{len(data.seeds)} seeds in each environment; band: 95% bootstrap interval"
-    return finish(
-        ax,
+        axes.plot(thresholds, share, label=text(name), **styles[name])
+        axes.fill_between(
+            thresholds,
+            low,
+            high,
+            color=styles[name]["color"],
+            alpha=0.2 if len(scores) < 9 else 0.05,
+            linewidth=0,
+        )
+    note = f"{data.seed_count()} in each environment; band: 95% interval"
+    finish(
+        axes,
         _title(data),
         note,
-        _across_envs_label(data, metric, ranges),
-        "Share of runs at or above",
+        _across_envs_label(data, metric, ranges).replace("\n", " "),
+        "Share of runs above",
     )
+    legend(axes, grows=ax is None)
+    return axes

@@ -1,20 +1,20 @@
-"""Statistics over seeds, with bootstrap intervals (after Agarwal et al., 2021).
+"""Statistics over seeds, with intervals, as in rliable (Agarwal et al., 2021).
 
-Scores are one array for each environment, and resampling stays within each. A NaN is never
-dropped: it makes the estimate NaN.
+Scores are `[runs]`, a matrix `[runs, tasks]`, or a list with one `[runs]` for each task. Resampling
+stays within each task. A NaN is never dropped: it makes the estimate NaN.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from qjax.analysis import intervals
+from qjax.analysis.intervals import Strata
 from qjax.errors import InputError, unknown
 
-RESAMPLES = 2000
-_CELLS_AT_ONCE = 4_000_000
-
-Scores = Any  # [runs], or a sequence of such arrays, one for each environment
+Scores = Any
+_ROWS_AT_ONCE = 500
 
 
 class Estimate(NamedTuple):
@@ -63,7 +63,9 @@ STATISTICS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _strata(scores: Scores) -> list[np.ndarray]:
+def _strata(scores: Scores) -> Strata:
+    if getattr(scores, "ndim", 0) == 2:
+        scores = list(np.asarray(scores).T)
     nested = len(scores) and np.ndim(next(iter(scores)))
     strata = [np.asarray(part, float) for part in (scores if nested else [scores])]
     if not all(len(part) for part in strata):
@@ -71,86 +73,38 @@ def _strata(scores: Scores) -> list[np.ndarray]:
     return strata
 
 
-def _resamples(sizes: Sequence[int], width: int = 1) -> Iterator[list[np.ndarray]]:
-    """Indices `[resamples, size]` into each stratum, in pieces of bounded memory."""
-    generator, step = np.random.default_rng(0), max(1, _CELLS_AT_ONCE // (sum(sizes) * width))
-    for first in range(0, RESAMPLES, step):
-        yield [
-            generator.integers(size, size=(min(step, RESAMPLES - first), size)) for size in sizes
-        ]
-
-
-def _tails(draws: np.ndarray, confidence: float) -> np.ndarray:
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence must be between 0 and 1, got {confidence}")
-    tail = (1 - confidence) / 2
-    ends = [
-        np.quantile(draws, tail, 0, method="lower"),
-        np.quantile(draws, 1 - tail, 0, method="higher"),
-    ]
-    return np.stack(ends)
-
-
-def _mean_interval(strata: list[np.ndarray], confidence: float) -> tuple[Any, Any]:
-    """The bootstrap-t interval, which keeps its coverage on skewed scores; `[…, runs]` each."""
-    sizes = [part.shape[-1] for part in strata]
-    mean = np.mean([part.mean(-1) for part in strata], 0)
-    error = np.sqrt(sum(part.var(-1, ddof=1) / part.shape[-1] for part in strata)) / len(strata)
-    centred, pivots = [part - part.mean(-1, keepdims=True) for part in strata], []
-    for picks in _resamples(sizes):
-        shift: Any = 0
-        variance: Any = 0
-        for part, chosen, size in zip(centred, picks, sizes, strict=True):
-            shares = _counts(chosen).T / size  # so that all resampled means are one product
-            moved = part @ shares
-            shift, variance = shift + moved, variance + (part**2 @ shares - moved**2) / (size - 1)
-        pivots.append(np.where(shift == 0, 0, shift / np.sqrt(np.maximum(variance, 0))))
-    # If nearly all runs tie, resamples have no spread and the pivot explodes. The few that differ
-    # are then a rare event, so the far end is the most that an exact binomial bound allows.
-    reach = _tie_reach(min(sizes), confidence)
-    tails = _tails(np.moveaxis(np.concatenate(pivots, -1), -1, 0), confidence)
-    upper, lower = mean - np.clip(tails, -reach, reach) * error
-    lowest, highest = (np.mean([end(part, -1) for part in strata], 0) for end in (np.min, np.max))
-    return np.maximum(lower, lowest), np.minimum(upper, highest)
-
-
-def _counts(picks: np.ndarray) -> np.ndarray:
-    """How often each run occurs in each resample."""
-    offsets = picks.shape[1] * np.arange(len(picks))[:, None]
-    return np.bincount((picks + offsets).ravel(), minlength=picks.size).reshape(picks.shape)
-
-
-def _tie_reach(runs: int, confidence: float) -> float:
-    """Standard errors that cover one success in many (4.6 of them at 95%), or Student's t."""
-    from scipy import special
-
-    tail = (1 + confidence) / 2
-    return float(max(special.gammaincinv(2, tail) - 1, special.stdtrit(runs - 1, tail)))
+def value_of(strata: Strata, statistic: str) -> Any:
+    """Over several tasks, the mean and the median are of their means, and the rest of all runs."""
+    if statistic not in STATISTICS:
+        raise unknown("statistic", statistic, STATISTICS)
+    with np.errstate(all="ignore"):
+        if len(strata) > 1 and statistic in ("mean", "median"):
+            return STATISTICS[statistic](np.stack([part.mean(-1) for part in strata], -1), axis=-1)
+        return STATISTICS[statistic](np.concatenate(strata, -1), axis=-1)
 
 
 def bands(
     scores: Sequence[np.ndarray], statistic: str = "mean", confidence: float = 0.95
 ) -> tuple[Any, Any, Any]:
-    """A statistic and its interval over the last axis of `[…, runs]` arrays, one per stratum."""
-    if statistic not in STATISTICS:
-        raise unknown("statistic", statistic, STATISTICS)
-    strata, function = [np.asarray(part, float) for part in scores], STATISTICS[statistic]
-    with np.errstate(all="ignore"):
-        value = function(np.concatenate(strata, -1), axis=-1)
-        if statistic == "mean":
-            value = sum(part.mean(-1) for part in strata) / len(strata)
-        if min(part.shape[-1] for part in strata) < 2:
-            return value, value * np.nan, value * np.nan
-        if statistic == "mean":
-            return value, *_mean_interval(strata, confidence)
-        draws = [
-            function(
-                np.concatenate([part[..., p] for part, p in zip(strata, picks, strict=True)], -1),
-                axis=-1,
-            )
-            for picks in _resamples([part.shape[-1] for part in strata], value.size)
+    """A statistic and its interval over the last axis of `[…, runs]` arrays, one for each task."""
+    strata = [np.asarray(part, float) for part in scores]
+    value = value_of(strata, statistic)
+    intervals.tail_of(confidence)
+    if min(part.shape[-1] for part in strata) < 2:
+        return value, value * np.nan, value * np.nan
+    if strata[0].ndim > 1 and len(value) > _ROWS_AT_ONCE:
+        firsts = range(0, len(value), _ROWS_AT_ONCE)
+        pieces = [
+            bands([x[i : i + _ROWS_AT_ONCE] for x in strata], statistic, confidence) for i in firsts
         ]
-        return value, *_tails(np.moveaxis(np.concatenate(draws, -1), -1, 0), confidence)
+        low, high = (np.concatenate([piece[end] for piece in pieces]) for end in (1, 2))
+        return value, low, high
+    with np.errstate(all="ignore"):
+        if statistic == "mean":
+            return value, *intervals.of_mean(strata, confidence)
+        return value, *intervals.of_other(
+            statistic, lambda x: value_of(x, statistic), strata, confidence
+        )
 
 
 def estimate(scores: Scores, statistic: str = "mean", confidence: float = 0.95) -> Estimate:
@@ -160,14 +114,7 @@ def estimate(scores: Scores, statistic: str = "mean", confidence: float = 0.95) 
 
 def proportion(hits: int, total: int, confidence: float = 0.95) -> Estimate:
     """A share of runs, with Wilson's interval."""
-    from scipy import special
-
-    z, share = special.ndtri((1 + confidence) / 2), hits / total
-    centre = (hits + z**2 / 2) / (total + z**2)
-    half = z * np.sqrt(total * share * (1 - share) + z**2 / 4) / (total + z**2)
-    return Estimate(
-        share, 0.0 if hits == 0 else centre - half, 1.0 if hits == total else centre + half
-    )
+    return Estimate(hits / total, *map(float, intervals.wilson(hits / total, total, confidence)))
 
 
 def paired_difference(
@@ -181,31 +128,54 @@ def paired_difference(
         return estimate([np.where(a == b, 0, a - b) for a, b in pairs], statistic, confidence)
 
 
-def probability_of_improvement(first: Scores, second: Scores, confidence: float = 0.95) -> Estimate:
-    """The chance that a run of `first` beats a run of `second`, with ties as half."""
-    values, draws = [], []
-    for a, b in zip(_strata(first), _strata(second), strict=True):
-        if np.isnan(a).any() or np.isnan(b).any():
-            return Estimate(np.nan, np.nan, np.nan)
+def probability_of_improvement(
+    first: Scores, second: Scores, confidence: float = 0.95, paired: bool = False
+) -> Estimate:
+    """The chance that a run of `first` beats a run of `second`, with ties as half.
+
+    If the two are `paired` by seed, they are resampled together.
+    """
+    pairs = list(zip(_strata(first), _strata(second), strict=True))
+    sizes = [(len(a), len(b)) for a, b in pairs]
+    if paired and any(a != b for a, b in sizes):
+        raise InputError("paired scores need the same seeds on both sides")
+    if any(np.isnan(side).any() for pair in pairs for side in pair):
+        return Estimate(np.nan, np.nan, np.nan)
+    values, fewest = [], min(map(min, sizes))
+    draws: list[np.ndarray] = []
+    for a, b in pairs:
         order = np.argsort(b)
         below, through = (np.searchsorted(b[order], a, side) for side in ("left", "right"))
         values.append(np.mean(below + through) / (2 * len(b)))
         chances = []
-        for picks_a, picks_b in _resamples([len(a), len(b)]):
-            picks_b = picks_a if len(a) == len(b) else picks_b  # the same seeds go together
-            ranks = np.pad(_counts(picks_b)[:, order].cumsum(1), ((0, 0), (1, 0)))
+        for picks_a, picks_b in (
+            intervals.resamples([len(a), len(b)]) if fewest <= intervals.MANY else ()
+        ):
+            counts = intervals.counts(picks_a if paired else picks_b)
+            ranks = np.pad(counts[:, order].cumsum(1), ((0, 0), (1, 0)))
             wins = sum(np.take_along_axis(ranks, side[picks_a], 1) for side in (below, through))
             chances.append(np.mean(wins, 1) / (2 * len(b)))
-        draws.append(np.concatenate(chances) * (1 if min(len(a), len(b)) > 1 else np.nan))
-    return Estimate(float(np.mean(values)), *map(float, _tails(np.mean(draws, 0), confidence)))
+        # Each task's draws in an order of its own, since all come from the same seed.
+        draws.append(
+            np.random.default_rng(len(draws)).permutation(np.concatenate(chances or [values[-1:]]))
+        )
+    chance, (low, high) = float(np.mean(values)), intervals.tails(np.mean(draws, 0), confidence)
+    if fewest < 2:
+        return Estimate(chance, np.nan, np.nan)
+    if not 20 <= fewest <= intervals.MANY or low < 0.02 or high > 0.98:
+        lower, higher = intervals.of_chance_to_win(chance, sizes, confidence)
+        low, high = min(low, lower), max(high, higher)
+    return Estimate(chance, float(low), float(high))
 
 
 def performance_profile(
     scores: Scores, thresholds: Any, confidence: float = 0.95
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The share of runs that score at least each threshold, with its pointwise interval."""
-    limits = np.asarray(thresholds, float)[:, None]
-    return bands([part[None] >= limits for part in _strata(scores)], "mean", confidence)
+    """The share of runs that score above each threshold, with Wilson's interval at each."""
+    strata, limits = _strata(scores), np.asarray(thresholds, float)[:, None]
+    shares = np.mean([np.mean(part[None] > limits, 1) for part in strata], 0)
+    runs = len(strata) ** 2 / sum(1 / len(part) for part in strata)
+    return shares, *intervals.wilson(shares, runs, confidence)
 
 
 def tolerance_interval(

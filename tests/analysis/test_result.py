@@ -5,6 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from helpers import chiefly
 from PIL import Image
 
 import qjax
@@ -120,7 +121,10 @@ def test_a_saved_policy_is_a_plain_function(result):
         policy(48)
 
 
-@pytest.mark.parametrize("name", ENVS)
+@pytest.mark.parametrize(
+    "name",
+    chiefly(ENVS, "FrozenLake-v1", "Taxi-v4", "Blackjack-v1", "RandomWalk5-v0", "CartPole-v1"),
+)
 def test_every_built_in_world_plays(tmp_path, name):
     agent = "q-learning" if qjax.make_env(name).num_states else {"use": "dqn", "hidden": 2}
     qjax.sweep(agent, name, seeds=1, steps=20, settings={"env.time_limit": 8}, out=tmp_path)

@@ -79,10 +79,46 @@ def test_a_proportion_has_wilsons_interval():
 
 
 def test_a_profile():
-    shares, _, _ = stats.performance_profile([[1, 2, 3, 4], [4, 4, 4, 4]], [0, 3, 5])
+    shares, _, _ = stats.performance_profile([[1, 2, 3, 4], [4, 4, 4, 4]], [0, 2, 4])
     assert shares.tolist() == [1, 0.75, 0]
 
 
 def test_ninety_percent_of_runs_needs_46_seeds():
     assert np.isnan(stats.tolerance_interval(np.arange(45))).all()
     assert stats.tolerance_interval(np.arange(46)) == (0, 45)
+
+
+@pytest.mark.parametrize("statistic", ["mean", "median", "iqm"])
+@pytest.mark.parametrize("seeds", [2, 3, 4, 6, 10, 20])
+def test_intervals_cover_with_few_seeds(seeds, statistic):
+    samples = np.random.default_rng(0).normal(size=(1000, seeds))
+    _, low, high = stats.bands([samples], statistic)
+    assert np.mean((low <= 0) & (high >= 0)) >= 0.93
+
+
+def test_a_paired_difference_of_three_seeds_is_at_least_students():
+    first, second = [3.0, 5, 10], [1.0, 4, 4]
+    student = scipy.stats.ttest_rel(first, second).confidence_interval()
+    _, low, high = stats.paired_difference(first, second)
+    assert low <= student.low + 1e-9 and high >= student.high - 1e-9
+
+
+def test_six_wins_of_six_leave_room_for_doubt():
+    value, low, high = stats.probability_of_improvement(
+        np.arange(6) + 10, np.arange(6), paired=True
+    )
+    assert (value, high) == (1, 1) and 0.5 < low < 0.85
+
+
+def test_a_matrix_is_runs_by_tasks_as_in_rliable():
+    scores = np.array([[0, 1, 10], [0, 1, 10], [0, 7, 10], [4, 7, 10]])
+    assert stats.estimate(scores, "median").value == 4  # of the tasks' means 1, 4 and 10
+    assert stats.estimate(scores, "iqm").value == pytest.approx((1 + 1 + 4 + 7 + 7 + 10) / 6)
+
+
+def test_plain_arrays_are_not_paired_unless_asked():
+    apart, paired = (
+        stats.probability_of_improvement(SKEWED + 0.1, SKEWED, paired=x) for x in (False, True)
+    )
+    assert apart.value == paired.value
+    assert apart.high - apart.low > 3 * (paired.high - paired.low)

@@ -1,0 +1,1 @@
+"""Saved policies as ONNX models, which run without JAX."""
