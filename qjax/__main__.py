@@ -1,3 +1,3 @@
-from qjax.cli import main
+from qjax.cli import run
 
-raise SystemExit(main())
+run()

@@ -1,3 +1,5 @@
+import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("agg")
+gc.set_threshold(200_000, 50, 100)  # a full collection would walk every trace that JAX has kept
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,20 +62,27 @@ def spawn(tmp_path):
 
 @pytest.fixture
 def interrupt(monkeypatch):
-    """Run one segment of `fuel` steps of a sweep, then stop as Ctrl-C would."""
+    """Run a sweep for about `turns` steps of one tile, then stop it as Ctrl-C would."""
     import qjax
-    from qjax.engine import runner
+    from qjax.backends.accelerator.driver import AcceleratorTile
+    from qjax.backends.cpu import driver
+    from qjax.backends.hosted.driver import HostedTile
 
-    save = runner.Checkpoints.save
+    def run(turns, sweep=qjax.sweep, **options):
+        def stopping(advance):
+            def advance_then_stop(tile, stop):
+                asked = itertools.count(1)
+                segment = advance(tile, lambda: next(asked) >= turns)
+                stop.__self__.stopping.is_asked = True
+                return segment
 
-    def save_then_stop(self, ids, state):
-        save(self, ids, state)
-        raise KeyboardInterrupt
+            return advance_then_stop
 
-    def run(fuel, sweep=qjax.sweep, **options):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(runner, "_FIRST_FUEL", fuel)
-            patch.setattr(runner.Checkpoints, "save", save_then_stop)
-            sweep(**options, checkpoint_every=0)
+            patch.setattr(driver, "FIRST_FUEL", turns)
+            patch.setattr("qjax.backends.work.SEGMENT_SECONDS", 60)
+            for kind in (driver.CpuTile, HostedTile, AcceleratorTile):
+                patch.setattr(kind, "advance", stopping(kind.advance))
+            sweep(**options)
 
     return run
