@@ -1,9 +1,6 @@
 """Reproduce both articles into results/articles.md."""
 
-import cliff
-import convnetjs
-import dqn
-import td_examples
+from article import cliff, convnetjs, dqn, td_examples
 from common import publish_claims
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What the experiment scripts share: where results go, and verdicts computed from the data."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 import qjax
-from qjax.analysis.export import markdown_text
 from qjax.analysis.stats import Estimate
+from qjax.analysis.text import markdown_text
 
 matplotlib.use("agg")
 qjax.cache_compilations()
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
+RUNS = RESULTS.parent / "runs/results"  # of the long experiments, so that they resume
 _VERDICTS = """\
 A claim about an average is *reproduced* if it is within sampling error of ours, and one about a
 direction if our 95% interval lies on its side. A figure from one run is *typical* if it is within
@@ -84,6 +87,15 @@ def positive(claim: str, difference: Estimate) -> Claim:
     return Claim(claim, "above 0", str(difference), verdict)
 
 
+def remembered(name: str, compute: Callable[[], Any]) -> Any:
+    """What `compute` gave for `name`, as JSON under `RUNS`."""
+    if not (path := RUNS / f"{name}.json").exists():
+        text = json.dumps(compute())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
 def panels(rows: int, columns: int, width: float = 5.6, height: float = 3.8, **options: Any) -> Any:
     """The axes of a new figure."""
     import matplotlib.pyplot as plt
@@ -99,14 +111,16 @@ def save(ax: Any, name: str) -> None:
 
 def table(rows: Any) -> str:
     """Named tuples or dicts as a Markdown table."""
-    return markdown_text(pd.DataFrame(rows).fillna(""))
+    frame = pd.DataFrame(rows, dtype=object).fillna("")
+    return markdown_text([list(frame.columns), *frame.to_numpy().tolist()])
 
 
 def publish(name: str, title: str, *parts: str, figures: tuple[str, ...] = ()) -> None:
     """Write results/NAME.md, and print it."""
     import jax
 
-    origin = f"Written by `python scripts/{name}.py` with jax {jax.__version__}."
+    command = "articles.py" if name == "articles" else f"results.py {name}"
+    origin = f"Written by `python scripts/{command}` with jax {jax.__version__}."
     images = [f"![{figure.replace('_', ' ')}]({figure}.png)" for figure in figures]
     text = "\n\n".join(part.strip() for part in [f"# {title}", origin, *parts, *images]) + "\n"
     (RESULTS / f"{name}.md").write_text(text, encoding="utf-8")

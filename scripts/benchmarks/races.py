@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import jax
-
 from benchmarks.timing import (
     DQN,
     ONE_EVALUATION,
@@ -18,7 +17,8 @@ from benchmarks.timing import (
     columns,
     peer,
 )
-from qjax.engine.placement import cores
+
+from qjax.backends.resources import cores
 
 
 def against(race: Race, rival: str, unit: str = "µs", whole: bool = False) -> Rows:
@@ -145,12 +145,37 @@ def gymnasium(options: Any) -> Rows:
     for seeds, processes, steps in [(50, cores(), 3000), (1, 1, 10_000)]:
         sweep = Sweep("dqn", "gymnasium:CartPole-v1", seeds, steps, {}, ONE_EVALUATION)
         rival = f"Stable-Baselines3, {processes} × 1 seed"
-        contenders = {rival: peer(options.sb3, "benchmarks/peers/sb3_run.py", processes, 2000)}
+        contenders = {
+            rival: peer(options.sb3, "benchmarks/peers/sb3_run.py", processes, 2000, "cartpole")
+        }
         contenders |= {
             f"qjax sweep, {seeds} seeds": sweep.command_line,
             f"qjax.sweep, {seeds} seeds": sweep.python,
         }
         yield from against(Race(contenders, options.rounds), rival)
+
+
+def pong(options: Any) -> Rows:
+    """Ours is the difference of two lengths, which leaves out starting and the last evaluation."""
+    settings = {"replay_size": 10_000, "learning_starts": 40, "env.time_limit": 600}
+    for seeds in (1, 2):
+        long = Sweep("nature-dqn", "gymnasium:ALE/Pong-v5", seeds, 2500, settings, ONE_EVALUATION)
+
+        def ours(long: Sweep = long) -> Timing:
+            more, fewer = long.command_line(), long._replace(steps=100).command_line()
+            return more._replace(step=(more.step * 2500 - fewer.step * 100) / 2400)
+
+        script = options.sb3, "benchmarks/peers/sb3_run.py", seeds, 1200, "pong", "--threads"
+        modes = {f"Stable-Baselines3, {seeds} × {n} threads": peer(*script, n) for n in (1, 2)}
+        name, rival, first = best_mode(dict(list(modes.items())[: cores() // seeds]))
+        race = Race({name: rival, "qjax": ours}, options.rounds, {name: first})
+        yield {
+            "seeds": seeds,
+            "its best mode": name,
+            "its ms": f"{race.median(name).step / 1000:.2f}",
+            "qjax, ms": f"{race.median('qjax').step / 1000:.2f}",
+            "speed-up": f"{race.ratio(name, 'qjax'):.2f}",
+        }
 
 
 def rejax(options: Any) -> Rows:
@@ -179,4 +204,4 @@ def rejax(options: Any) -> Rows:
         yield from against(Race({name: rival} | ours, options.rounds, {name: first}), name)
 
 
-SECTIONS = (headline, shapes, tabular, gymnasium, rejax)
+SECTIONS = (headline, shapes, tabular, gymnasium, pong, rejax)

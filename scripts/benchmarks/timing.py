@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ class Sweep(NamedTuple):
     """A qjax sweep to time. Its evaluations always count."""
 
     agent: str
-    env: str
+    env: Any
     seeds: int
     steps: int
     settings: dict[str, Any] = {}
@@ -85,13 +86,23 @@ class Sweep(NamedTuple):
             "steps": self.steps,
         } | self.options
 
-    def command_line(self, cold: bool = False) -> Timing:
+    def command_line(self, cold: bool = False, **env: str) -> Timing:
         """`qjax sweep`, writing its folder. `cold` starts from an empty compilation cache."""
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in self._arguments().items()]
         flags += [f"--set={key}={value}" for key, value in self.settings.items()]
         with tempfile.TemporaryDirectory() as scratch:
-            command = [sys.executable, "-m", "qjax", "sweep", *flags, "--out", f"{scratch}/out"]
-            output, *process = run_process(command, **{"XDG_CACHE_HOME": scratch} if cold else {})
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "qjax",
+                "sweep",
+                *flags,
+                "--out",
+                f"{scratch}/out",
+            ]
+            env |= {"XDG_CACHE_HOME": scratch} if cold else {}
+            output, *process = run_process(command, **env)
         compiled, ran = map(float, re.findall(r"in ([\d.]+) s", output))
         return Timing(self._micros(ran), compiled, *process)
 
@@ -114,11 +125,22 @@ class Sweep(NamedTuple):
         )
 
 
+def timed(function: Callable[[], Any]) -> Contender:
+    """The seconds of a whole call, as `process`."""
+
+    def measure() -> Timing:
+        began = time.perf_counter()
+        function()
+        return Timing(float("nan"), float("nan"), time.perf_counter() - began)
+
+    return measure
+
+
 class Race:
     """Contenders measured in turn, round after round, so that drift hits them all alike."""
 
     def __init__(
-        self, contenders: dict[str, Contender], rounds: int, first: dict[str, Timing] | None = None
+        self, contenders: dict[Any, Contender], rounds: int, first: dict[str, Timing] | None = None
     ) -> None:
         self.timings: dict[str, list[Timing]] = {name: [] for name in contenders}
         for number in range(rounds):
@@ -127,11 +149,11 @@ class Race:
                     first[name] if first and name in first and not number else measure()
                 )
 
-    def median(self, name: str) -> Timing:
+    def median(self, name: Any) -> Timing:
         """Each field's median."""
         return Timing(*map(statistics.median, zip(*self.timings[name], strict=True)))
 
-    def ratio(self, slower: str, faster: str, field: str = "step") -> float:
+    def ratio(self, slower: Any, faster: Any, field: str = "step") -> float:
         """The median of the ratios within rounds."""
         pairs = zip(self.timings[slower], self.timings[faster], strict=True)
         return statistics.median(getattr(a, field) / getattr(b, field) for a, b in pairs)

@@ -3,11 +3,12 @@
 from common import panels, publish, save, table
 
 import qjax
-from qjax.analysis.figures import COLORS, finish, legend
+from qjax.analysis.style import COLORS, finish, legend
 
 AGENTS, SEEDS = ["dqn", "double-dqn"], 20
 
-if __name__ == "__main__":
+
+def main() -> None:
     result = qjax.sweep(
         AGENTS, ["CartPole-v1", "Acrobot-v1"], seeds=SEEDS, steps=60_000, eval_every=5000
     )

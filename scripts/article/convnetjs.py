@@ -6,7 +6,7 @@ is worth the same. It leaves ε's decay open; ours takes 10,000 steps.
 """
 
 import pandas as pd
-from common import Claim, panels, save, share, table
+from common import Claim, panels, save, share
 
 import qjax
 
@@ -40,7 +40,3 @@ def run() -> list[Claim]:
             Claim(f"Seeds that diverge there at γ={gamma}", "no figure", share(runs.diverged), "")
         )
     return [*claims, learns("a 5×5 maze at γ=0.9", maze.runs.regret == 0, "end exactly optimal")]
-
-
-if __name__ == "__main__":
-    print(table(run()))

@@ -6,7 +6,7 @@ default. "Best" is a run's highest evaluation, as in the article; the comparison
 starts.
 """
 
-from common import Claim, count, panels, positive, save, share, single_run, table
+from common import Claim, count, panels, positive, save, share, single_run
 
 import qjax
 
@@ -63,7 +63,3 @@ def run() -> list[Claim]:
             "Seeds ever at 500 without replay", "0 of 1", share(best["dqn-no-replay"] == 500), ""
         ),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))

@@ -12,7 +12,7 @@ PARTS = {
     "dueling": ("dueling", True, False),
     "3-step returns": ("n_step", 3, 1),
     "C51": ("distributional", True, False),
-    "noisy layers": ("exploration", "noisy", "epsilon"),
+    "noisy layers": ("exploration", "noisy", "persistent"),
 }
 ADDED = {"dqn": "dqn"} | {
     f"+ {part}": {"use": "dqn", key: on} for part, (key, on, _) in PARTS.items()
@@ -21,7 +21,8 @@ REMOVED = {"rainbow": "rainbow"} | {
     f"− {part}": {"use": "rainbow", key: off} for part, (key, _, off) in PARTS.items()
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
     axes, tables = iter(panels(2, 3, 4.8, 3.4)), []
     for agents, stretch in ((ADDED, 1), (REMOVED, 2)):
         rows = [{"agent": name} for name in agents]
@@ -38,8 +39,8 @@ if __name__ == "__main__":
         "Rainbow's parts",
         f"Mean return of the last network over {SEEDS} seeds [95% interval]. `dqn` has {budgets}"
         " steps, and `rainbow`, which updates every fourth step, twice those: short budgets, which"
-        " show early learning. `rainbow` also has normalised inputs, LayerNorm and a fading"
-        " learning rate, so it is more than `dqn` and the six parts.",
+        " show early learning. `rainbow` is built on `stable-dqn`, so it is more than `dqn` and"
+        " the six parts.",
         *tables,
         figures=("rainbow_ablations",),
     )

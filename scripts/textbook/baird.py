@@ -5,10 +5,10 @@ approximation, bootstrapping or off-policy updates ends the divergence.
 """
 
 import numpy as np
-from common import Claim, exact, panels, save, table
+from common import Claim, exact, panels, save
 
 import qjax
-from qjax.analysis.figures import finish, legend, style
+from qjax.analysis.style import finish, legend, style
 from qjax.envs.textbook import baird_features
 
 FIGURES = ("baird",)
@@ -59,7 +59,3 @@ def run() -> list[Claim]:
         finish(ax, title, "Expected updates: exact, with no sampling", "Sweeps", label)
     save(left, "baird")
     return claims
-
-
-if __name__ == "__main__":
-    print(table(run()))

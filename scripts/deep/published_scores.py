@@ -12,7 +12,8 @@ PUBLISHED = {
     ("pqn", "Acrobot-v1"): -95.6,
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
     rows = []
     for (agent, task), theirs in PUBLISHED.items():
         result = qjax.sweep(agent, task, seeds=50, first_seed=100)

@@ -1,32 +1,20 @@
 """Figure 6.3: step sizes on the cliff.
 
 Interim: the first 100 episodes, over 2,000 runs; the book's 50,000 would take minutes. Asymptotic:
-100,000 episodes, over the book's 10 runs. qjax's Q-learning follows the article, and picks its next
-action before the update, so after a fall or a bump it may repeat the move. The book's picks
-afterwards; the last row shows how much of the gap that explains.
+100,000 episodes, over the book's 10 runs. These use `order=book`, which picks the next action
+after the update. The article's order picks before it, so after a fall or a bump it may repeat the
+move; the last row shows what that costs.
 """
 
-from typing import Any
-
-import jax.numpy as jnp
 import numpy as np
-from common import Claim, about, panels, save, table
+from common import Claim, about, panels, save
 
 import qjax
-from qjax.agents.tabular import TableState, Tabular
-from qjax.analysis.figures import COLORS, finish
+from qjax.analysis.style import COLORS, finish
 
 FIGURES = ("cliff_step_sizes",)
 BEST_INTERIM = {"expected-sarsa": -47, "sarsa": -66, "q-learning": -72}
 SIZES = [round(0.1 * tenth, 1) for tenth in range(1, 11)]
-
-
-class PicksAfterwards(Tabular):
-    """Q-learning in the book's order."""
-
-    def observe(self, *inputs: Any) -> TableState:
-        state = super().observe(*inputs)
-        return state._replace(next_action=jnp.int32(-1))
 
 
 def run() -> list[Claim]:
@@ -36,8 +24,10 @@ def run() -> list[Claim]:
         "eval_episodes": 1,
         "final_episodes": 1,
     }
-    interim = qjax.sweep(list(BEST_INTERIM), "CliffWalking-v1", seeds=2000, episodes=100, **options)
-    long = qjax.sweep(list(BEST_INTERIM), "CliffWalking-v1", seeds=10, episodes=100_000, **options)
+    agents = [{"use": name, "name": name, "order": "book"} for name in BEST_INTERIM]
+    agents[1] = {"use": "sarsa", "name": "sarsa"}  # it must pick first, in either order
+    interim = qjax.sweep(agents, "CliffWalking-v1", seeds=2000, episodes=100, **options)
+    long = qjax.sweep(agents, "CliffWalking-v1", seeds=10, episodes=100_000, **options)
     first, second = panels(1, 2, sharey=True)
     interim.plot_sensitivity(metric="train_return", ax=first).set_title(
         "First 100 episodes", loc="left", pad=17
@@ -55,10 +45,8 @@ def run() -> list[Claim]:
     )
     second.set_ylim(-160, 0)
     save(first, "cliff_step_sizes")
-    book = qjax.sweep(
-        PicksAfterwards(gamma=1), "CliffWalking-v1", seeds=2000, episodes=100, **options
-    )
-    in_book_order = book.best("train_return").estimate("train_return")
+    article = qjax.sweep("q-learning", "CliffWalking-v1", seeds=2000, episodes=100, **options)
+    in_article_order = article.best("train_return").estimate("train_return")
     return [
         about(
             f"Best interim return of {agent}",
@@ -67,8 +55,4 @@ def run() -> list[Claim]:
             interim.select(agent=agent).best("train_return").estimate("train_return"),
         )
         for agent, value in BEST_INTERIM.items()
-    ] + [about("The same, picking after the update", BEST_INTERIM["q-learning"], 3, in_book_order)]
-
-
-if __name__ == "__main__":
-    print(table(run()))
+    ] + [Claim("Q-learning in the article's order", "", str(in_article_order), "")]

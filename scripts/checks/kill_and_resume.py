@@ -57,7 +57,7 @@ def trial(agent: str, folder: Path) -> dict[str, object]:
             time.sleep(chance.uniform(0, 0.4) if attempt % 2 else 0)
         process.kill()
         killed += process.wait() == -signal.SIGKILL
-        in_a_save += any(broken.rglob("*.partial"))
+        in_a_save += any(broken.rglob("*.qjax-partial"))
     wait_for_a_save(process := start(agent, broken), broken)
     time.sleep(0.3)
     began = time.perf_counter()
@@ -73,7 +73,7 @@ def trial(agent: str, folder: Path) -> dict[str, object]:
     }
 
 
-if __name__ == "__main__":
+def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rows = [trial(agent, Path(scratch, agent)) for agent in SWEEPS]
     method = f"Each sweep of 4 seeds gets {KILLS} SIGKILLs and one Ctrl-C."

@@ -4,7 +4,7 @@
 """
 
 import numpy as np
-from common import Claim, about, save, table
+from common import Claim, about, save
 from matplotlib.ticker import FuncFormatter
 
 import qjax
@@ -36,7 +36,3 @@ def run() -> list[Claim]:
             qjax.stats.estimate(double[:, -1]),
         ),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))

@@ -15,7 +15,8 @@ ENVS = [
     "WindyGrid-v0",
 ]
 
-if __name__ == "__main__":
+
+def main() -> None:
     rows = []
     for env in ENVS:
         began = time.perf_counter()

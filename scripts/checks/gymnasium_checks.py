@@ -58,7 +58,7 @@ def pong() -> str:
 
     agent = qjax.make_agent("nature-dqn", "gymnasium:ALE/Pong-v5", **settings)
     state = jax.eval_shape(agent.init, jax.random.key(0))
-    replay = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state.frames, state.memory)))
+    replay = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state.replay))
     return (
         "`nature-dqn` ran 5,000 steps of Pong, learning from step 1,000, with a last loss of"
         f" {result.curves.loss[0]:.3g}. Its replay of 100,000 frames takes {replay / 2**30:.2f} GB,"
@@ -67,7 +67,7 @@ def pong() -> str:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     atari = pong()
     publish(
         "gymnasium_checks",

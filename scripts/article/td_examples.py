@@ -8,7 +8,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import Claim, exact, table
+from common import Claim, exact
 
 import qjax
 from qjax.parts import policies, targets
@@ -67,7 +67,3 @@ def run() -> list[Claim]:
             0.05,
         ),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))

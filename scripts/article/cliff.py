@@ -5,7 +5,7 @@ the article's 50 seeds. Our column is from 2,000, so that the verdicts do not ha
 """
 
 import numpy as np
-from common import Claim, average, count, panels, positive, save, table
+from common import Claim, average, count, panels, positive, save
 
 import qjax
 
@@ -46,7 +46,3 @@ def run() -> list[Claim]:
         count("SARSA's takes 19", 1, 50, np.isclose(sarsa.greedy_value, -19)),
         count("SARSA's loops", 8, 50, sarsa.loops),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))

@@ -4,10 +4,10 @@ The RMS error, averaged over the first 10 episodes and the book's 100 runs.
 """
 
 import numpy as np
-from common import Claim, about, exact, panels, save, table
+from common import Claim, about, exact, panels, save
 
 import qjax
-from qjax.analysis.figures import finish, legend, style
+from qjax.analysis.style import finish, legend, style
 
 FIGURES = ("n_step_walk",)
 LENGTHS = [2**power for power in range(10)]
@@ -47,7 +47,3 @@ def run() -> list[Claim]:
         about("Best error at n=4", 0.27, 0.02, best[4]),
         about("Best error at n=1", 0.35, 0.02, best[1]),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))

@@ -3,7 +3,7 @@
 SARSA with α=0.5 and ε=0.1. The book shows one run of about 170 episodes; we run 100 for 500.
 """
 
-from common import Claim, exact, panels, positive, save, table
+from common import Claim, exact, panels, positive, save
 
 import qjax
 
@@ -25,7 +25,3 @@ def run() -> list[Claim]:
         exact("Mean steps of ε-greedy on Q*", 17.053, exploring, 5e-4),
         positive("Learned SARSA's extra steps over that", extra),
     ]
-
-
-if __name__ == "__main__":
-    print(table(run()))
