@@ -23,6 +23,14 @@ def private_cache(tmp_path_factory):
     qjax.cache_compilations()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def forget_programs():
+    """Compiled programs hold gigabytes, and the memory maps of a process are limited."""
+    yield
+    jax.clear_caches()
+    gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield
