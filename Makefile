@@ -29,7 +29,7 @@ test-gymnax: .venv-gymnax/.ready
 		tests/agents/test_own_parts.py tests/test_docs.py
 
 test-lowest: .venv-lowest/.ready
-	.venv-lowest/bin/python -m pytest -q tests/test_smoke.py
+	.venv-lowest/bin/python -m pytest -q -m "" tests/test_smoke.py
 
 results: reproduce $(VENV)/.test .venv-sb3/.ready
 	$(RUN) scripts/results.py all

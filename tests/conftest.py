@@ -28,7 +28,6 @@ def forget_programs():
     """Compiled programs hold gigabytes, and the memory maps of a process are limited."""
     yield
     jax.clear_caches()
-    gc.collect()
 
 
 @pytest.fixture(autouse=True)

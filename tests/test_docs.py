@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from helpers import chiefly
 
 ROOT = Path(__file__).parents[1]
 # A comment above a block names a module that it needs, or the file that it stands for.
@@ -41,7 +42,11 @@ def run(page, tmp_path, monkeypatch, wanted):
     return ran
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    chiefly(PAGES, *(n for n, page in enumerate(PAGES) if page.stem != "tutorial")),
+    ids=lambda page: page.stem,
+)
 def test_examples(page, tmp_path, monkeypatch):
     assert run(page, tmp_path, monkeypatch, None)
 

@@ -21,6 +21,7 @@ def test_a_table_is_trained_solved_reported_played_and_exported(run_cli, tmp_pat
     assert (tmp_path / "a/report.html").stat().st_size > 10_000
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("env", ["gymnasium:CartPole-v1", "pgx:minatar-breakout"])
 def test_a_network_learns_in_another_librarys_world(env):
     result = qjax.sweep("dqn", env, seeds=1, steps=100, eval_every=100, final_episodes=1)

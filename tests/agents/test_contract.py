@@ -21,18 +21,7 @@ SMALL_NATURE |= {"learning_starts": 0, "replay_size": 10_000, "target_period": 5
 
 @pytest.mark.parametrize(
     "name",
-    chiefly(
-        PRESETS,
-        "q-learning",
-        "q-lambda",
-        "monte-carlo",
-        "dyna-q",
-        "linear-td",
-        "dqn",
-        "stable-dqn",
-        "pqn",
-        "drqn",
-    ),
+    chiefly(PRESETS, "q-learning", "monte-carlo", "dyna-q", "dqn", "pqn"),
 )
 def test_every_preset_learns_the_probes(name):
     qjax.testing.check_agent(name, **SMALL_NATURE if name == "nature-dqn" else {})
@@ -97,8 +86,17 @@ def learned(name, settings):
     return np.asarray(jax.jit(q_table)(trained(task.agent), params))
 
 
+CHANGES = [(name, key) for name, keys in OTHER_VALUES.items() for key in keys]
+# These need no compile of their own, or a short one.
+QUICK = {"learning_rate", "gamma", "anneal", "epsilon", "target_period", "train_period"}
+
+
 @pytest.mark.parametrize(
-    ("name", "key"), [(n, k) for n, keys in OTHER_VALUES.items() for k in keys]
+    ("name", "key"),
+    chiefly(
+        CHANGES,
+        *(n for n, (name, key) in enumerate(CHANGES) if key in QUICK or not SMALL[name]),
+    ),
 )
 def test_every_setting_changes_what_is_learned(name, key):
     agent = qjax.make_agent(name)
@@ -154,7 +152,6 @@ OTHER_PARTS |= {"target": "polyak", "exploration": "noisy", "scale_rewards": Tru
         [("qr-dqn", {}), ("munchausen-dqn", {}), ("qr-dqn", {"bootstrap": "munchausen"})]
         + [("munchausen-dqn", {"distributional": True})],
         2,
-        3,
     ),
 )
 def test_the_variants_combine_with_every_slot(name, more):

@@ -25,8 +25,12 @@ def make(name="dqn", spec=VECTORS, **settings):
 
 
 def update(agent, learner, target, batch, key=KEY, weights=1.0):
-    targets = agent.targets(learner.params, target or learner.params, batch, key)
-    return agent.fit(learner, key, batch, targets, weights)
+    @jax.jit
+    def step(learner, target, batch, key):
+        targets = agent.targets(learner.params, target or learner.params, batch, key)
+        return agent.fit(learner, key, batch, targets, weights)
+
+    return step(learner, target, batch, key)
 
 
 def with_layers(params, layers):
@@ -137,7 +141,7 @@ def test_targets_and_losses_agree_with_rlax(kind, double):
     c51 = {"distributional": True, "atoms": 11, "value_min": -3, "value_max": 4}
     head = {"c51": c51, "quantile": {"head": "quantile", "quantiles": 7}}.get(kind, {"loss": kind})
     agent = make(spec=Spec(3, (4,), "float32"), double=double, **head)
-    learner, other = (agent.init_learner(key) for key in jax.random.split(KEY))
+    learner, other = map(jax.jit(agent.init_learner), jax.random.split(KEY))
     batch, weights = random_batch(32, actions=3), np.linspace(0.1, 1, 32, dtype=np.float32)
     updated, errors = update(agent, learner, other.params, batch, KEY, weights)
     now = agent.outputs(learner.params, batch.obs)
@@ -256,18 +260,23 @@ def test_noise_and_weights_are_never_shared(monkeypatch):
     from qjax.parts import random
 
     agent, drawn, normal = make("rainbow"), [], random.normal
-    first, second = (agent.init(key) for key in jax.random.split(KEY))
+    first, second = map(jax.jit(agent.init), jax.random.split(KEY))
     assert not np.array_equal(
         *(
             state.learner.params.variables["params"]["NoisyDense_0"]["kernel"]
             for state in (first, second)
         )
     )
-    monkeypatch.setattr(
-        random, "normal", lambda key, shape: drawn.append(float(normal(key))) or normal(key, shape)
-    )
+
+    def noted(key, shape):
+        jax.debug.callback(lambda x: drawn.append(float(x)), normal(key))
+        return normal(key, shape)
+
+    monkeypatch.setattr(random, "normal", noted)
+    step = jax.jit(lambda key: update(agent, first.learner, first.target, random_batch(32), key)[1])
     for key in random.split(KEY, 2):
-        update(agent, first.learner, first.target, random_batch(32), key)
+        step(key)
+    jax.effects_barrier()
     assert len(set(drawn)) == 2 * 3 * 3  # steps × (target, chooser, online) × layers
 
 
@@ -313,13 +322,13 @@ def test_the_gradient_norm_and_the_action_gap_are_the_batchs():
 def test_a_policy_has_forward_and_second_derivatives():
     agent = make("stable-dqn", normalize=False, scale_rewards=False)
     obs = jnp.array([0.1, -0.2, 0.3, 0.4])
-    values = functools.partial(agent.q_values, agent.params(agent.init(KEY)))
-    np.testing.assert_allclose(jax.jacfwd(values)(obs), jax.jacrev(values)(obs), atol=1e-4)
-    np.testing.assert_allclose(
-        jax.hessian(values)(obs), jax.jacrev(jax.jacrev(values))(obs), atol=1e-3
-    )
+    values = functools.partial(agent.q_values, agent.params(jax.jit(agent.init)(KEY)))
+    slopes = jax.jacrev(values)
+    for forward, reverse in (jax.jacfwd(values), slopes), (jax.hessian(values), jax.jacrev(slopes)):
+        np.testing.assert_allclose(jax.jit(forward)(obs), jax.jit(reverse)(obs), atol=1e-3)
 
 
+@pytest.mark.exhaustive
 def test_without_a_target_network_the_policy_collapses():
     runs = qjax.sweep("dqn-no-target", "CartPole-v1", seeds=4).runs
     assert runs.collapsed.all()

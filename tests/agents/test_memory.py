@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, after_steps, task_of
+from helpers import KEY, after_steps, chiefly, task_of
 
 import qjax
 from qjax import InputError
@@ -30,7 +30,7 @@ class Cue(qjax.Env):
 OWN_CELL = {"use": "drqn", "cell": nn.MGUCell, "cell_size": 16}
 
 
-@pytest.mark.parametrize("agent", [{"use": "stable-dqn", "history": 4}, OWN_CELL])
+@pytest.mark.parametrize("agent", chiefly([{"use": "stable-dqn", "history": 4}, OWN_CELL], 1))
 def test_training_evaluation_and_a_saved_policy_all_remember(agent):
     result = qjax.sweep(agent, Cue, seeds=1, steps=8000)
     assert result.scores()[0] == 1 and result.scores("train_return")[0] > 0.8

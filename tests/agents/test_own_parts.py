@@ -12,6 +12,7 @@ import qjax
 from qjax import InputError
 
 
+@pytest.mark.exhaustive
 def test_anneal_reaches_an_optimizer_with_injected_rates():
     def weights(optimizer):
         task = task_of("dqn", budget={"steps": 80}, optimizer=optimizer, anneal=1, hidden=4)
@@ -23,6 +24,7 @@ def test_anneal_reaches_an_optimizer_with_injected_rates():
         np.testing.assert_allclose(injected, plain, atol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_bfloat16_weights_load_again(tmp_path):
     network = nn.Dense(2, param_dtype=jnp.bfloat16)
     agent = qjax.make_agent("dqn", network=network)
@@ -100,6 +102,7 @@ def test_a_part_of_ones_own_has_settings_that_sweep():
     assert result.runs.start_value.tolist() == pytest.approx([1, 3], abs=0.01)
 
 
+@pytest.mark.exhaustive
 def test_a_pytree_observation_with_a_picture():
     class Signal(qjax.Env):
         num_actions = 2

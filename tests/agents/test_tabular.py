@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, one_state
+from helpers import KEY, chiefly, one_state
 
 import qjax
 from qjax import Clock, Spec, Transition
@@ -138,6 +138,7 @@ def test_double_q_values_one_tables_choice_with_the_other():
     assert counts.min() > 450
 
 
+@pytest.mark.exhaustive
 def test_two_thousand_seeds_on_the_cliff_agree_with_an_independent_implementation():
     result = qjax.sweep(["q-learning", "sarsa"], "CliffWalking-v1", seeds=2000, final_episodes=1)
     measured = {"q-learning": (-50.0, 7.2, 0.334, 0.067), "sarsa": (-26.8, 6.5, 0.047, 0.028)}
@@ -153,12 +154,13 @@ def test_two_thousand_seeds_on_the_cliff_agree_with_an_independent_implementatio
     assert shares == pytest.approx([0.77, 0.06, 0.16], abs=0.035)
 
 
-@pytest.mark.parametrize("env", ["CliffWalking-v1", "FrozenLake-v1", "Taxi-v4"])
+@pytest.mark.parametrize("env", chiefly(["CliffWalking-v1", "FrozenLake-v1", "Taxi-v4"], 1))
 def test_the_recommended_settings_reach_the_optimum(env):
     runs = qjax.sweep(env=env, seeds=10).runs
     assert (runs.regret <= 0.01 * runs.optimal_value.abs()).all()
 
 
+@pytest.mark.exhaustive
 def test_off_policy_linear_td_diverges_on_bairds_counterexample():
     shared = {"features": baird_features(), "initial_weights": [1, 1, 1, 1, 1, 1, 10, 1]}
     shared |= {"learning_rate": 0.01, "behaviour_policy": [6 / 7, 1 / 7]}
@@ -202,6 +204,7 @@ def test_an_episode_too_long_for_monte_carlo_is_never_cut_silently():
     assert whole.scores("start_value")[0] == pytest.approx(1000, rel=0.25)
 
 
+@pytest.mark.exhaustive
 def test_monte_carlo_comes_close_to_the_optimum_of_blackjack():
     runs = qjax.sweep("monte-carlo", "Blackjack-v1", seeds=10).runs
     assert runs.optimal_value[0] == pytest.approx(-0.043, abs=5e-4)
@@ -261,6 +264,7 @@ def test_features_may_be_any_function():
     np.testing.assert_allclose(result.policy(which="last").params, [1 / 2, 1 / 6], atol=0.02)
 
 
+@pytest.mark.exhaustive
 def test_a_long_run_stays_at_the_answer():
     coin = one_state([(0.1, 0, 1.0, False), (0.9, 0, 0.0, False)], time_limit=100)
     result = qjax.sweep("q-learning", coin, seeds=1, steps=100_000_000)

@@ -26,9 +26,7 @@ class Pole(qjax.Env):
         return state, qjax.TimeStep(obs, self.pay * (1 - abs(state[2])), seen.terminated)
 
 
-@pytest.mark.parametrize(
-    "name", chiefly(["stable-dqn", "rainbow", "pqn", "drqn"], "stable-dqn", "rainbow")
-)
+@pytest.mark.parametrize("name", chiefly(["stable-dqn", "rainbow", "pqn", "drqn"], "stable-dqn"))
 def test_a_power_of_two_on_the_rewards_changes_no_action(name):
     pays = [1, 2.0**20, 2.0**-20]
     result = qjax.sweep(
@@ -42,6 +40,7 @@ def test_a_power_of_two_on_the_rewards_changes_no_action(name):
             assert (scaled[column] / pay).tolist() == curves[0][column].tolist()
 
 
+@pytest.mark.exhaustive
 def test_other_units_learn_as_well():
     settings = {"env.pay": 1000, "env.stretch": 1e-3, "env.shift": 0.5}
     runs = qjax.sweep(env=Pole, seeds=2, steps=30_000, settings=settings).runs

@@ -123,7 +123,7 @@ def test_a_saved_policy_is_a_plain_function(result):
 
 @pytest.mark.parametrize(
     "name",
-    chiefly(ENVS, "FrozenLake-v1", "Taxi-v4", "Blackjack-v1", "RandomWalk5-v0", "CartPole-v1"),
+    chiefly(ENVS, "FrozenLake-v1"),
 )
 def test_every_built_in_world_plays(tmp_path, name):
     agent = "q-learning" if qjax.make_env(name).num_states else {"use": "dqn", "hidden": 2}

@@ -50,7 +50,12 @@ def assert_fit_for_a_gpu(train, inputs):
     )
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize(
+    "name",
+    chiefly(
+        PRESETS, "q-learning", "q-lambda", "dyna-q", "dqn", "rainbow", "pqn", "drqn", "nature-dqn"
+    ),
+)
 def test_lowered_for_cuda_a_step_has_no_open_loop_barrier_or_pass_over_the_replay(name):
     assert_fit_for_a_gpu(*training_of(name, {"steps": 1000}))
 
@@ -102,9 +107,7 @@ def test_it_gives_the_same_runs_as_the_cpus(budget):
         pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "name", chiefly(["q-learning", "monte-carlo", "stable-dqn"], "q-learning", "stable-dqn")
-)
+@pytest.mark.parametrize("name", chiefly(["q-learning", "monte-carlo", "stable-dqn"], "q-learning"))
 def test_it_passes_the_probes(name):
     envs = {key: probe.env for key, probe in probes().items()}
     result = sweep(name, envs, seeds=1, steps=10_000, settings={"gamma": GAMMA})
@@ -126,6 +129,7 @@ def tile_sizes(monkeypatch, fails_above):
     return sizes
 
 
+@pytest.mark.exhaustive
 def test_after_running_out_of_memory_it_takes_smaller_tiles(monkeypatch):
     expected = qjax.sweep("sarsa", CLIFF, seeds=4, steps=100).runs
     sizes = tile_sizes(monkeypatch, 2)
@@ -133,6 +137,7 @@ def test_after_running_out_of_memory_it_takes_smaller_tiles(monkeypatch):
     assert sizes == [4, 2, 2]
 
 
+@pytest.mark.exhaustive
 def test_tiles_are_sized_by_the_compiled_program(monkeypatch):
     """A run holds 0.1 MB, but its batch's activations take over 16 MB."""
     settings = {"hidden": 1024, "batch_size": 4096, "replay_size": 4096}

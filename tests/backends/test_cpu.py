@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import BRIEF, CLIFF, KEY, POLE, noise, task_of
+from helpers import BRIEF, CLIFF, KEY, POLE, chiefly, noise, task_of
 
 import qjax
 from qjax.agents.presets import PRESETS, preset
@@ -132,7 +132,7 @@ def test_no_operation_costs_a_preset_its_single_kernel(name):
     assert not any(obstacle(piece.graph) for piece in (program.step, program.reset, program.play))
 
 
-@pytest.mark.parametrize("name", ["dqn", "rainbow"])
+@pytest.mark.parametrize("name", chiefly(["dqn", "rainbow"], "dqn"))
 def test_the_compiled_loop_is_one_kernel_and_never_copies_the_replay(name):
     text = compiled_text(task_of(name, replay_size=1_000_000, hidden=8, distributional=False))
     assert "[1000000,11]" in text
@@ -174,6 +174,7 @@ def test_a_step_never_passes_over_a_large_table(name, settings):
     assert not making_tables & {"copy", "add", "multiply", "select"}
 
 
+@pytest.mark.exhaustive
 def test_a_flag_that_xla_has_renamed_only_costs_speed(monkeypatch):
     expected = qjax.sweep("sarsa", CLIFF, seeds=1, episodes=20).runs
     monkeypatch.setitem(kernel._NO_LIBRARY, "xla_cpu_renamed_since", True)
@@ -183,6 +184,7 @@ def test_a_flag_that_xla_has_renamed_only_costs_speed(monkeypatch):
     assert qjax.sweep("sarsa", CLIFF, seeds=1, episodes=20).runs.equals(expected)
 
 
+@pytest.mark.exhaustive
 def test_a_cheap_warm_up_does_not_stretch_the_segments_that_learn(monkeypatch):
     steps, advance = [0], driver.CpuTile.advance
 
@@ -198,6 +200,7 @@ def test_a_cheap_warm_up_does_not_stretch_the_segments_that_learn(monkeypatch):
     assert max(np.diff(steps)) < 10**8 / (2 * (4 * 64 + 64 * 64 + 64 * 2) * 3 * 32)
 
 
+@pytest.mark.exhaustive
 def test_a_large_network_gives_a_seed_the_same_bits_alone_and_in_company():
     options = {"steps": 300, "settings": {"hidden": (512, 512), "batch_size": 256}, **BRIEF}
     alone, together = (qjax.sweep("dqn", POLE, seeds=seeds, **options) for seeds in (1, 2))

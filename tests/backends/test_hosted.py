@@ -6,7 +6,7 @@ import gymnasium
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import BRIEF
+from helpers import BRIEF, chiefly
 from scipy import stats
 
 import qjax
@@ -29,7 +29,7 @@ class Chain(gymnasium.Env):
 
 
 @pytest.mark.parametrize(
-    "agent", ["q-learning", {"use": "dqn", "num_envs": 2, "target_period": 20}]
+    "agent", chiefly(["q-learning", {"use": "dqn", "num_envs": 2, "target_period": 20}], 0)
 )
 def test_resets_never_enter_learning(agent):
     result = qjax.sweep(agent, Chain, seeds=2, steps=1500, settings={"gamma": 0.9})
@@ -38,6 +38,7 @@ def test_resets_never_enter_learning(agent):
     assert result.runs.episodes.tolist() == [1500, 1500]
 
 
+@pytest.mark.exhaustive
 def test_the_cliff_gives_the_same_distribution_as_the_built_in():
     options = {"episodes": 60, "eval_every": 60, "eval_episodes": 1, "final_episodes": 1}
     hosted = qjax.sweep("q-learning", "gymnasium:CliffWalking-v1", seeds=40, **options)
@@ -47,6 +48,7 @@ def test_the_cliff_gives_the_same_distribution_as_the_built_in():
         assert stats.ks_2samp(hosted.scores(metric), built_in.scores(metric)).pvalue > 0.001
 
 
+@pytest.mark.exhaustive
 def test_blackjack_improves():
     result = qjax.sweep(env="gymnasium:Blackjack-v1", seeds=2, steps=8000, final_episodes=500)
     assert result.runs.agent[0] == "q-learning"
@@ -128,6 +130,7 @@ def world():
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(resources.cores() < 2, reason="one core gets no workers")
 def test_no_worker_outlives_a_command_that_is_killed(tmp_path, spawn):
     (tmp_path / "slow.py").write_text(SLOW)

@@ -59,8 +59,6 @@ MIXED = spaces.Dict(a=spaces.Discrete(3), b=spaces.MultiBinary(2))
             ("pqn", BOX, [np.ones(2), -np.ones(2)]),
         ],
         1,
-        3,
-        4,
     ),
 )
 def test_every_kind_of_observation_is_learned(agent, space, cues):
@@ -143,6 +141,7 @@ def test_gymnaxs_discrete_observations_are_states():
     assert qjax.make_agent("q-learning", env).spec.num_states == 16
 
 
+@pytest.mark.exhaustive
 @pytest.mark.atari
 def test_pong_learns_from_frames_stored_once():
     pytest.importorskip("ale_py")

@@ -96,9 +96,7 @@ def test_starts_match_gymnasium(name):
     assert np.all(stats.ks_2samp(found, expected).pvalue > 1e-3)
 
 
-@pytest.mark.parametrize(
-    "name", chiefly(ENVS, "FrozenLake-v1", "Blackjack-v1", "CartPole-v1", "Acrobot-v1")
-)
+@pytest.mark.parametrize("name", chiefly(ENVS, "Blackjack-v1", "CartPole-v1"))
 def test_every_built_in_passes_the_checker(name):
     qjax.testing.check_env(qjax.make_env(name), episodes=4, steps=20)
 

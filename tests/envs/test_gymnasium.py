@@ -77,6 +77,7 @@ def test_a_policy_speaks_the_environments_spaces(tmp_path):
     assert [qjax.load(tmp_path).policy()(obs) for obs in (1, 2, 3)] == [-1, 0, 1]
 
 
+@pytest.mark.exhaustive
 def test_a_policy_takes_a_dict():
     world = one_step(
         spaces.Dict(side=spaces.Box(-1, 1, (1,)), mode=TWO),
@@ -127,6 +128,7 @@ def test_bounded_integers_are_states():
     assert (result.runs.agent[0], result.scores()[0]) == ("q-learning", 1)
 
 
+@pytest.mark.exhaustive
 def test_a_dict_as_a_keyword():
     def factory(config=None):
         return one_step(TWO, TWO, lambda _: 0, lambda *_: config["pay"] * config["times"])()

@@ -68,7 +68,7 @@ CASES += [
 ]
 
 
-@pytest.mark.parametrize(("agent", "env"), chiefly(CASES, 2, 3, 5, 7))
+@pytest.mark.parametrize(("agent", "env"), chiefly(CASES, 3, 5))
 def test_only_legal_actions_are_played_and_bootstrapped_from(agent, env, tmp_path):
     settings = {"gamma": 1} | (
         {"target_period": 50}

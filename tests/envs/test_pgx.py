@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import BRIEF, KEY
+from helpers import BRIEF, KEY, chiefly
 
 import qjax
 from qjax import InputError
@@ -17,7 +17,9 @@ def broadcasting():
 
 @pytest.mark.parametrize(
     ("game", "actions"),
-    [("asterix", 5), ("breakout", 3), ("freeway", 3), ("seaquest", 6), ("space_invaders", 4)],
+    chiefly(
+        [("asterix", 5), ("breakout", 3), ("freeway", 3), ("seaquest", 6), ("space_invaders", 4)], 1
+    ),
 )
 def test_minatars_games_and_their_actions(game, actions):
     name = f"pgx:minatar-{game}"
@@ -25,6 +27,7 @@ def test_minatars_games_and_their_actions(game, actions):
     assert qjax.make_env(name, minimal_actions=False).num_actions == 6
 
 
+@pytest.mark.exhaustive
 def test_pictures_get_pqn_and_play(tmp_path):
     result = qjax.sweep(
         env="pgx:minatar-breakout", seeds=1, steps=30_000, eval_epsilon=0.1, out=tmp_path

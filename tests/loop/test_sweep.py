@@ -24,6 +24,7 @@ def test_a_seed_is_the_same_alone_among_fifty_and_in_a_grid(agent):
     assert_same(grid.select(learning_rate=0.5).runs.drop(columns="learning_rate"), together.runs)
 
 
+@pytest.mark.exhaustive
 def test_the_same_sweep_twice_gives_the_same_numbers():
     first, second = (qjax.sweep("dqn", "CartPole-v1", seeds=3, steps=3000) for _ in range(2))
     assert_same(first.curves, second.curves)
@@ -124,6 +125,7 @@ def test_counters_are_exact_past_the_reach_of_float32():
     assert (run.seed, run.steps, run.episodes, run.train_return) == (2**32 - 1, steps, steps, 1)
 
 
+@pytest.mark.exhaustive
 def test_a_deep_agent_on_a_table_gets_its_true_error():
     result = qjax.sweep(
         "stable-dqn",
@@ -137,6 +139,7 @@ def test_a_deep_agent_on_a_table_gets_its_true_error():
     assert result.runs.value_error.max() < 0.05
 
 
+@pytest.mark.exhaustive
 def test_an_agent_without_a_varied_setting_runs_once():
     result = qjax.sweep(
         ["sarsa", "sarsa-lambda"], CLIFF, seeds=1, episodes=5, grid={"trace_decay": [0, 0.5]}

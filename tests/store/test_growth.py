@@ -71,7 +71,7 @@ def test_folders_merge_unless_their_runs_conflict(tmp_path):
 @pytest.mark.parametrize(
     ("agent", "env"),
     chiefly(
-        [("sarsa", CLIFF), ("stable-dqn", POLE), ("q-learning", "gymnasium:CliffWalking-v1")], 0, 1
+        [("sarsa", CLIFF), ("stable-dqn", POLE), ("q-learning", "gymnasium:CliffWalking-v1")], 0
     ),
 )
 def test_runs_start_from_what_their_seeds_learned(tmp_path, agent, env):
@@ -92,7 +92,7 @@ def test_runs_start_from_what_their_seeds_learned(tmp_path, agent, env):
         qjax.sweep(agent, "Taxi-v4", start_from=tmp_path)
 
 
-@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
+@pytest.mark.parametrize("wrap", chiefly([lambda function: function, jax.jit], 0))
 def test_train_goes_on_from_its_state(wrap):
     train = wrap(lambda state: qjax.train("sarsa", CLIFF, KEY, steps=500, state=state))
     whole, halves = qjax.train("sarsa", CLIFF, KEY, steps=1000), train(train(None).state)

@@ -32,9 +32,7 @@ ACCELERATOR = {"backend": "accelerator"}
             ("sarsa", "gymnasium:FrozenLake-v1", {"episodes": 100} | ACCELERATOR),
         ],
         0,
-        2,
         4,
-        6,
         7,
     ),
 )
@@ -65,7 +63,9 @@ def unbroken(tmp_path_factory):
     return contents(directory)
 
 
-@pytest.mark.parametrize(("kind", "status"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)])
+@pytest.mark.parametrize(
+    ("kind", "status"), chiefly([("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)], 1)
+)
 def test_signals(tmp_path, spawn, unbroken, kind, status):
     wait_for_checkpoint(tmp_path / "a", process := spawn(LINE))
     process.send_signal(getattr(signal, kind))
@@ -76,7 +76,7 @@ def test_signals(tmp_path, spawn, unbroken, kind, status):
     assert contents(tmp_path / "a") == unbroken
 
 
-@pytest.mark.parametrize("backend", ["cpu", "accelerator"])
+@pytest.mark.parametrize("backend", chiefly(["cpu", "accelerator"], "cpu"))
 def test_an_evaluation_hears_a_signal(tmp_path, spawn, backend):
     line = "sweep --env Baird-v0 --set env.time_limit=2e9 --seeds 1 --steps 1 --checkpoint-every 0"
     wait_for_checkpoint(tmp_path / "a", process := spawn(f"{line} --backend {backend} --out a"))
@@ -113,6 +113,7 @@ def finish(processes):
     assert ["final_return" in printed for printed, *_ in outputs] == [True, False]
 
 
+@pytest.mark.exhaustive
 def test_two_processes_resume_after_one_is_killed(tmp_path, launch, unbroken):
     first, second = launch(LINE)
     wait_for_checkpoint(tmp_path / "a", first)
@@ -123,6 +124,7 @@ def test_two_processes_resume_after_one_is_killed(tmp_path, launch, unbroken):
     assert contents(tmp_path / "a") == unbroken
 
 
+@pytest.mark.exhaustive
 def test_two_processes_share_gymnasiums_runs(tmp_path, launch):
     finish(launch("sweep --env gymnasium:FrozenLake-v1 --seeds 3 --steps 300 --out a"))
     qjax.sweep(env="gymnasium:FrozenLake-v1", seeds=3, steps=300, out=tmp_path / "alone")

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import BRIEF, CLIFF, KEY, POLE, Still, contents
+from helpers import BRIEF, CLIFF, KEY, POLE, Still, chiefly, contents
 
 import qjax
 from qjax import InputError
@@ -71,7 +71,7 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("edit", chiefly(EDITS, 0, 1, 2, 4, 6, 7, 8, 9, 10))
 def test_an_edit_never_gives_the_old_result(edit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -91,6 +91,7 @@ def test_an_edit_never_gives_the_old_result(edit, tmp_path, monkeypatch):
     assert run("7.0", "b").scores()[0] == pytest.approx(7)
 
 
+@pytest.mark.exhaustive
 def test_a_notebook_runs_its_latest_code():
     prices = {"pay": 1.0}
     helper = jax.jit(lambda: prices["pay"])
@@ -129,7 +130,7 @@ def test_an_edit_to_qjax_itself_is_never_mixed_in(tmp_path, interrupt, monkeypat
 
 
 @pytest.mark.parametrize(
-    "files", [EDITS["a jitted helper"], EDITS["hosted: a late value of another module"]]
+    "files", chiefly([EDITS["a jitted helper"], EDITS["hosted: a late value of another module"]], 0)
 )
 def test_unchanged_code_goes_on_in_a_new_process(files, tmp_path, spawn):
     for name, text in files.items():
@@ -141,6 +142,7 @@ def test_unchanged_code_goes_on_in_a_new_process(files, tmp_path, spawn):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
+@pytest.mark.exhaustive
 def test_every_point_of_a_grid_runs():
     class Net(nn.Module):
         activation: object
@@ -162,7 +164,7 @@ def test_a_users_mdp_is_not_taken_for_a_textbook_one():
     assert gamma(7) == gamma(8) == 0.99
 
 
-@pytest.mark.parametrize("backend", ["cpu", "accelerator"])
+@pytest.mark.parametrize("backend", chiefly(["cpu", "accelerator"], "cpu"))
 def test_ordinary_constants_and_a_key_in_the_state(tmp_path, interrupt, backend):
     letters, salt = np.array([list("S.G")]), jax.random.key(3)
 

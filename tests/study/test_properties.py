@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import CLIFF, one_step
+from helpers import CLIFF, chiefly, one_step
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,7 +57,7 @@ def random_space(generator, depth=0):
     ][kind]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", chiefly(range(8), 0, 2, 5))
 def test_a_saved_policy_earns_the_reported_return_in_any_space(seed, tmp_path):
     generator = np.random.default_rng(seed)
     space, first = random_space(generator), int(generator.integers(-2, 3))

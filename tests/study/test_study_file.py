@@ -85,6 +85,7 @@ def test_flags_override_the_file(tmp_path):
     assert (point.budget.unit, point.env.slip) == ("steps", 0.1)
 
 
+@pytest.mark.exhaustive
 def test_the_saved_study_runs_again_without_the_map_file(tmp_path):
     (tmp_path / "maze.txt").write_text("S.\n.G\n")
     study = saved(tmp_path, STUDY.replace("CliffWalking-v1", "maze.txt"))
