@@ -26,8 +26,9 @@ from qjax.sweeping import Options, run_study, tracer_for
 if TYPE_CHECKING:
     import pandas as pd
 
-BATCH, FINALISTS = 12, 3  # trials that begin together, and those of them that run to the end
+BATCH, KEPT = 12, 2  # trials that begin together, and those of them that run to the end
 SHORTER = 4  # how many times the first round is
+FEW_SEEDS, FINALISTS = 2, 4  # of the whole search, only the finalists get the other seeds
 _FRESH_SEEDS = 10
 _BEST, _TRIALS = "best.toml", "trials.csv"
 _USUAL = {
@@ -53,6 +54,11 @@ class _Trial:
     params: dict[str, Any]  # as Optuna has them
     choice: Choice
     scores: list[np.ndarray] = dataclasses.field(default_factory=list)  # [environments], by round
+
+
+def _record(trials: list[_Trial], scores: np.ndarray) -> None:
+    for trial, row in zip(trials, scores, strict=True):
+        trial.scores.append(row)
 
 
 class _Search:
@@ -100,8 +106,8 @@ class _Search:
         history = optuna.create_study(sampler=sampler, direction="maximize")
         space = {key: self._distribution(*pair) for key, pair in self.ranges.items()}
         for trial in self.trials:
-            is_dropped, last = len(trial.scores) == 1, min(len(trial.scores) - 1, 1)
-            merit = float(self.merits([trial], last)[0])
+            is_dropped = len(trial.scores) == 1
+            merit = float(self.merits([trial], -1)[0])
             outcome = (
                 {"state": optuna.trial.TrialState.PRUNED, "intermediate_values": {0: merit}}
                 if is_dropped
@@ -115,7 +121,7 @@ class _Search:
             _Trial(x, {key: self._value(key, value) for key, value in x.items()}) for x in drawn
         ]
 
-    def _score(self, trials: list[_Trial], seeds: int, shorter: int, name: str) -> None:
+    def _score(self, trials: list[_Trial], seeds: range, shorter: int, name: str) -> np.ndarray:
         """One round. Its budgets have as many evaluations as the study's, to share its compile."""
         scores, out = np.zeros((len(trials), len(self.budgets))), self.options.out
         for place, entry in enumerate(self.study.env):
@@ -123,7 +129,12 @@ class _Search:
             every = -(-budget.eval_every // shorter)
             length: Any = {budget.unit: min(every * budget.evaluations, budget.total)}
             study = dataclasses.replace(
-                self.study, env=entry, seeds=seeds, eval_every=every, **length
+                self.study,
+                env=entry,
+                first_seed=seeds.start,
+                seeds=len(seeds),
+                eval_every=every,
+                **length,
             )
             where = out and Path(out, "trials", name + f"-{place + 1}" * (len(self.budgets) > 1))
             options = dataclasses.replace(self.options, out=where)
@@ -136,18 +147,25 @@ class _Search:
                 ]
                 scores[rows, place] = series.column("summary", self.metric).mean()
                 self.steps += int(series.column("summary", "steps").sum())
-        for trial, row in zip(trials, scores, strict=True):
-            trial.scores.append(row)
+        return scores
 
     def run_batch(self, count: int) -> None:
-        """All on a short budget, a quarter of them on the whole, and the best on every seed."""
+        """All on a short budget, and the best of them on the whole."""
         self.trials += (trials := self._proposals(count))
-        name, seeds = f"{-(-len(self.trials) // BATCH):03}", self.study.seeds
-        self._score(trials, few := min(seeds, 2), SHORTER, f"{name}-short")
-        self._score(
-            trials := self.best(trials, 0, math.ceil(count * FINALISTS / BATCH)), few, 1, name
-        )
-        self._score(self.best(trials, 1, 1), seeds, 1, name)
+        name, seeds = f"{-(-len(self.trials) // BATCH):03}", self.study.seed_range[:FEW_SEEDS]
+        _record(trials, self._score(trials, seeds, SHORTER, f"{name}-short"))
+        trials = self.best(trials, 0, math.ceil(count * KEPT / BATCH))
+        _record(trials, self._score(trials, seeds, 1, name))
+
+    def winner(self) -> _Trial:
+        """The best of the finalists, over all seeds."""
+        trials = self.best([trial for trial in self.trials if len(trial.scores) == 2], 1, FINALISTS)
+        scores = np.stack([trial.scores[1] for trial in trials])
+        if others := self.study.seed_range[FEW_SEEDS:]:
+            total = FEW_SEEDS * scores + len(others) * self._score(trials, others, 1, "final")
+            scores = total / self.study.seeds
+        _record(trials, scores)
+        return self.best(trials, 2, 1)[0]
 
     def table(self) -> dict[str, np.ndarray]:
         """A row for each trial, with its scores in the rounds that it reached."""
@@ -204,7 +222,7 @@ def tuned(given: dict[str, Any], trials: Any, metric: str, lowest: bool | None) 
             search.run_batch(min(BATCH, trials - first))
     finally:
         logging.set_verbosity(verbosity)
-    (winner,) = search.best([trial for trial in search.trials if len(trial.scores) == 3], 2, 1)
+    winner = search.winner()
     fresh = dataclasses.replace(
         study,
         search=None,
