@@ -111,12 +111,14 @@ class Settings:
 
     def in_use(self, key: str) -> bool:
         """Whether the setting `key` has any effect, given the others."""
-        rule = self.rules().get(key.partition(".")[0])
+        return self._has_effect(key, self.rules().get(key.partition(".")[0]))
+
+    def _has_effect(self, key: str, rule: Rule | None) -> bool:
         return rule is None or rule.needs is None or getattr(self, rule.needs[0]) == rule.needs[1]
 
     def settings_in_use(self) -> dict[str, Any]:
         """The settings that have an effect, as `configure` takes them."""
-        rules = {name: rule for name, rule in self.rules().items() if self.in_use(name)}
+        rules = {name: rule for name, rule in self.rules().items() if self._has_effect(name, rule)}
         values = {name: getattr(self, name) for name in rules}
         unset = {name: "auto" for name, rule in rules.items() if rule.auto and values[name] is None}
         return {name: value for name, value in (values | unset).items() if value is not None}

@@ -186,10 +186,10 @@ class Composite(Settings):
         rules |= {flag: Rule("flag", s.doc, static=True) for flag, s in self.switches.items()}
         return rules | {key: rule for key, rule in others.items() if key not in rules}
 
-    def in_use(self, key: str) -> bool:
+    def _has_effect(self, key: str, rule: Rule | None) -> bool:
         name = key.partition(".")[0]
         if name in self.__dataclass_fields__ or name in self.switches:
-            return super().in_use(key)
+            return super()._has_effect(key, rule)
         return any(part.accepts(key) and part.in_use(key) for part in self.parts().values())
 
     def settings_in_use(self) -> dict[str, Any]:
