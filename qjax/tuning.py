@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BATCH, KEPT = 12, 2  # trials that begin together, and those of them that run to the end
-SHORTER = 4  # how many times the first round is
+# How many times shorter the first round is. One seed of half the budget ranks trials far better
+# than two of a quarter, which favour whatever learns soonest.
+SHORTER = 2
 FEW_SEEDS, FINALISTS = 2, 4  # of the whole search, only the finalists get the other seeds
 _FRESH_SEEDS = 10
 _BEST, _TRIALS = "best.toml", "trials.csv"
@@ -116,7 +118,10 @@ class _Search:
             history.add_trial(
                 optuna.trial.create_trial(params=trial.params, distributions=space, **outcome)
             )
-        drawn = [history.ask(space).params for _ in range(count)]
+        drawn = [history.ask(space).params for _ in range(count // 2)]
+        # Scores are noisy, and TPE alone would settle around the first lucky ones.
+        history.sampler = optuna.samplers.RandomSampler(seed=int(seed) // 2)
+        drawn += [history.ask(space).params for _ in range(count - len(drawn))]
         return [
             _Trial(x, {key: self._value(key, value) for key, value in x.items()}) for x in drawn
         ]
@@ -153,7 +158,7 @@ class _Search:
         """All on a short budget, and the best of them on the whole."""
         self.trials += (trials := self._proposals(count))
         name, seeds = f"{-(-len(self.trials) // BATCH):03}", self.study.seed_range[:FEW_SEEDS]
-        _record(trials, self._score(trials, seeds, SHORTER, f"{name}-short"))
+        _record(trials, self._score(trials, seeds[:1], SHORTER, f"{name}-short"))
         trials = self.best(trials, 0, math.ceil(count * KEPT / BATCH))
         _record(trials, self._score(trials, seeds, 1, name))
 
@@ -256,7 +261,7 @@ def tune(
     """Search one agent's settings, and score the winner again on fresh seeds.
 
     Args:
-        trials: How many settings to try. Most are dropped after a quarter of the budget.
+        trials: How many settings to try. Most are dropped after one seed and half the budget.
         metric: A column of `runs`, whose mean is to be high; or low, with `lowest`.
         options: As for `sweep`. `search` has the ranges, and `seeds` is 5 by default.
     """

@@ -49,10 +49,12 @@ def seconds() -> list[float]:
         "search": TASKS["CartPole-v1"]["search"],
         "seeds": 5,
     }
+    qjax.sweep(**study, samples=1, progress=False)  # the one compile that both use
     began = time.perf_counter()
     qjax.tune(**study, trials=100, progress=False)
-    searched = time.perf_counter() - began
-    return [searched, qjax.sweep(**study, samples=100, progress=False).seconds["run"]]
+    searched = time.perf_counter()
+    qjax.sweep(**study, samples=100, progress=False)
+    return [searched - began, time.perf_counter() - searched]
 
 
 def main() -> None:
@@ -81,6 +83,6 @@ def main() -> None:
         f" 20 fresh seeds. Means of {REPEATS} repeats [95% interval].",
         table(rows),
         f"100 trials of 5 seeds of `dqn` on CartPole, 30,000 steps each, take {searched:.0f} s on"
-        " two cores, with compiling and the winner's fresh seeds. Running all 100 out takes"
-        f" {whole:.0f} s.",
+        " two cores, with the winner's fresh seeds. Running all 100 out takes"
+        f" {whole:.0f} s. Neither counts the one compile that both need.",
     )
