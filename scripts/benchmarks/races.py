@@ -148,9 +148,10 @@ def gymnasium(options: Any) -> Rows:
         contenders = {
             rival: peer(options.sb3, "benchmarks/peers/sb3_run.py", processes, 2000, "cartpole")
         }
+        size = f"{seeds} seed" + "s" * (seeds > 1)
         contenders |= {
-            f"qjax sweep, {seeds} seeds": sweep.command_line,
-            f"qjax.sweep, {seeds} seeds": sweep.python,
+            f"qjax sweep, {size}": sweep.command_line,
+            f"qjax.sweep, {size}": sweep.python,
         }
         yield from against(Race(contenders, options.rounds), rival)
 
