@@ -51,7 +51,7 @@ $(VENV)/.test: pyproject.toml | $(VENV)/bin/uv
 	$(INSTALL) --python $(RUN) -e ".[test,lint]"
 	touch $@
 
-gymnax_PACKAGES = -e ".[gymnax]" pytest
+gymnax_PACKAGES = -e ".[gymnax,gymnasium,pgx]" pytest
 lowest_PACKAGES = --resolution lowest-direct -e ".[gymnasium,pgx,tune,onnx,tensorboard]" "pytest>=8"
 baseline_PACKAGES = "jax!=0.10.2" flax optax flashbax==0.1.3 gymnax==0.0.9 six numba gymnasium
 rejax_PACKAGES = rejax==0.1.3 gymnax==0.0.9 "jax<0.12,!=0.10.2" six
