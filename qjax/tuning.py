@@ -14,6 +14,7 @@ from qjax.errors import InputError, require, unknown
 from qjax.loop.columns import OWN
 from qjax.result import Result
 from qjax.rules import Rule, coerce
+from qjax.starts import tracer_for
 from qjax.store import folder
 from qjax.store.labels import label_of
 from qjax.study.describe import plain
@@ -21,7 +22,7 @@ from qjax.study.file import study_text
 from qjax.study.plan import Choice, Point, plan
 from qjax.study.study import Study, search_range
 from qjax.study.trace import Tracer
-from qjax.sweeping import Options, run_study, tracer_for
+from qjax.sweeping import Options, run_study
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,9 +108,9 @@ class _Search:
         sampler = optuna.samplers.TPESampler(seed=int(seed), n_startup_trials=BATCH)
         history = optuna.create_study(sampler=sampler, direction="maximize")
         space = {key: self._distribution(*pair) for key, pair in self.ranges.items()}
-        for trial in self.trials:
+        merits = self.merits(self.trials, -1).tolist() if self.trials else []
+        for trial, merit in zip(self.trials, merits, strict=True):
             is_dropped = len(trial.scores) == 1
-            merit = float(self.merits([trial], -1)[0])
             outcome = (
                 {"state": optuna.trial.TrialState.PRUNED, "intermediate_values": {0: merit}}
                 if is_dropped

@@ -254,7 +254,8 @@ def ranking(
     values = np.array([sign * stats.value_of(strata, statistic) for strata in scores.values()])
     # A score over fewer environments is no match for one over all.
     lacking = [-len(strata) for strata in scores.values()]
-    return [groups[list(scores)[place]] for place in np.lexsort((values, np.array(lacking)))]
+    members = [groups[name] for name in scores]
+    return [members[place] for place in np.lexsort((values, np.array(lacking)))]
 
 
 def best_of_each(
