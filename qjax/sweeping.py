@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qjax.analysis.data import Data, Series, area_under, series_of
-from qjax.analysis.policy import params_for
 from qjax.analysis.text import csv_text
 from qjax.backends import resources, team
 from qjax.backends.runner import Group, Runner, drivers_for
@@ -21,7 +20,7 @@ from qjax.core import HostEnv
 from qjax.errors import InputError
 from qjax.reading import first_changed
 from qjax.rules import Rule, coerce
-from qjax.sources import array_digest, digest
+from qjax.starts import tracer_for
 from qjax.store import checkpoints, folder, growth, rows
 from qjax.store import manifest as manifests
 from qjax.store.files import pack_arrays, read_arrays
@@ -29,7 +28,7 @@ from qjax.store.folder import Contents
 from qjax.study.file import study_text
 from qjax.study.plan import Choice, Point, plan
 from qjax.study.study import Study
-from qjax.study.trace import Start, Traced, Tracer
+from qjax.study.trace import Traced, Tracer
 from qjax.types import Arrays, Json
 from qjax.watching import Board, Callback, watching
 
@@ -54,42 +53,6 @@ class Outcome(NamedTuple):
     points: dict[str, Point]  # by key
     seconds: dict[str, float]  # empty if nothing was run
     notes: list[str]
-
-
-def _starts_in(directory: Path) -> Callable[[Point], Start]:
-    """Each point begins from the series with its labels, or else from the only one that is left."""
-    contents = folder.read(directory)
-    finished = Data(contents.manifest, series_of(contents)).having("steps")
-
-    def start_of(point: Point) -> Start:
-        fitting = finished.series
-        for key, label in point.labels.items():
-            fitting = [series for series in fitting if series.labels.get(key) == label] or fitting
-        series = finished.subset(fitting).only(f"starting {point.name} from {directory}")
-        saved = series.part("last")
-        seeds = {seed: row for row, seed in enumerate(series.seeds.tolist())}
-        try:
-            like = params_for(point.agent, {name: x[0] for name, x in saved.items()})
-        except InputError:
-            raise InputError(
-                f"what {series} learned in {directory} does not fit {point.name}"
-            ) from None
-
-        def params(seed: int) -> Any:
-            return params_for(
-                point.agent,
-                {name: x[seeds.get(seed, seed % len(seeds))] for name, x in saved.items()},
-                like,
-            )
-
-        return Start(params, digest(*map(array_digest, saved.values()), list(seeds)))
-
-    return start_of
-
-
-def tracer_for(study: Study) -> Tracer:
-    """One that knows what the study's runs start from."""
-    return Tracer(_starts_in(Path(study.start_from)) if study.start_from else None)
 
 
 def _manifest(study: Study, traced: list[Traced], device: str | None) -> Json:
@@ -225,13 +188,14 @@ class _Sweep:
                 self._settle(traced, wanted)  # so that a refusal leaves no folder behind
                 if self.writes and self.directory:
                     stack.enter_context(folder.locked(self.directory))
-                    self._settle(traced, wanted, again=True)
+                    self._settle(traced, wanted, is_locked=True)
             return self._finish(self._run())
 
-    def _settle(self, traced: list[Traced], wanted: Json, again: bool = False) -> None:
-        """Decide what there is to run. Once locked, a folder that holds a sweep is read `again`."""
+    def _settle(self, traced: list[Traced], wanted: Json, is_locked: bool = False) -> None:
+        """Decide what there is to run. A sweep that is to grow is read only under the lock."""
         self.is_new = self.directory is None or not folder.holds_a_sweep(self.directory)
-        if self.is_new == again and (self.writes or again):
+        needs_lock = self.writes and not self.is_new
+        if needs_lock != is_locked:
             return
         self.held, keys = Contents(wanted, {}, {}), [point["key"] for point in wanted["points"]]
         if self.directory is not None and not self.is_new:
