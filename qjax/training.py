@@ -19,7 +19,7 @@ from qjax.errors import InputError
 from qjax.loop import columns, whole
 from qjax.loop import log as logs
 from qjax.loop.budget import Budget
-from qjax.loop.program import fresh_log, program_of, start_run, tracing_afresh
+from qjax.loop.program import fresh_log, has_own_code, program_of, start_run, tracing_afresh
 from qjax.loop.state import Live, Run, Task
 from qjax.rules import is_traced
 from qjax.settings import as_arrays
@@ -63,14 +63,13 @@ def _begun(task: Task, seed: Array, live: Live | None) -> Run:
 
 
 def _plainly(task: Task, seed: Array, live: Live | None) -> Run:
-    is_own = task.agent.has_own_code() or task.env.has_own_code()
     # A GPU would use TF32, and a CPU slows if it is asked not to.
     exact = (
         contextlib.nullcontext()
         if jax.default_backend() == "cpu"
         else jax.default_matmul_precision("highest")
     )
-    with tracing_afresh(is_own), exact:
+    with tracing_afresh(has_own_code(task)), exact:
         return _whole(task, seed, live)
 
 
@@ -143,7 +142,7 @@ def train(
         length["steps"], length["episodes"], eval_every, eval_episodes, final_episodes, eval_epsilon
     )
     with tracing_afresh(world.has_own_code()):
-        learner = defaults.bound(learner, world, budget.total * (budget.unit == "steps"))
+        learner = defaults.bound(learner, world, budget.known_steps)
     task, seed = as_arrays(Task(learner, world, budget)), jax.random.key_data(key)[-2:]
     if state is not None:
         _require_fit(task, seed, state)
@@ -155,7 +154,7 @@ def train(
     inputs = task, seed, None if state is None else state.live
     is_concrete = not is_traced((inputs, jnp.zeros(()))) and jax.default_backend() == "cpu"
     _, live, log = (_on_this_cpu if is_concrete else _plainly)(*inputs)
-    summary = columns.summary_of(log, learner.spec.num_actions > 1 and not learner.predicts)
+    summary = columns.summary_of(log, learner)
     for flag in log.faults.values():  # a traced run cannot raise, so it is spoiled instead
         summary |= {
             "diverged": summary["diverged"] | flag,

@@ -51,6 +51,10 @@ class Work(NamedTuple):
         load = whole and (lambda: {name: x[list(rows)] for name, x in whole().items()})
         return Work([self.runs[row] for row in rows], load)
 
+    def padded_rows(self, size: int) -> np.ndarray:
+        """A row for each of `size` places, with the last repeated in those to spare."""
+        return np.minimum(np.arange(size), len(self.runs) - 1)
+
     def in_parts(self, size: int) -> list["Work"]:
         """Up to `size` runs each."""
         rows = range(len(self.runs))
@@ -100,6 +104,12 @@ class OutOfMemory(InputError):
     """A tile did not fit. A smaller one may."""
 
 
+def tile_size(runs: int, most: int, workers: int) -> int:
+    """Of equal tiles of up to `most` runs, as few as keep every worker busy."""
+    rounds = -(-runs // (most * workers))
+    return -(-runs // (rounds * workers))
+
+
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
@@ -107,6 +117,11 @@ def _is_key(leaf: Any) -> bool:
 def to_host(tree: Tree) -> Tree:
     """In NumPy, with keys as their words. On a CPU the arrays may be views."""
     return jax.tree.map(lambda x: np.asarray(jax.random.key_data(x) if _is_key(x) else x), tree)
+
+
+def first_rows(tree: Tree, count: int) -> Tree:
+    """Those of a stack, in NumPy."""
+    return jax.tree.map(lambda leaf: leaf[:count], to_host(tree))
 
 
 def from_host(array: Any, like: Any) -> Any:
@@ -158,9 +173,8 @@ def raise_faults(faults: dict[str, Any], name: str) -> None:
 def outcome_of(log: Log, job: Job) -> Arrays:
     """A stack of finished runs' logs, in NumPy, as a result holds them."""
     raise_faults(log.faults, job.name)
-    agent = job.task.agent
     with np.errstate(all="ignore"):
-        summary = columns.summary_of(log, agent.spec.num_actions > 1 and not agent.predicts)
+        summary = columns.summary_of(log, job.task.agent)
     parts = {"summary": summary, "curves": log.curves, "last": named_leaves(log.params)}
     parts |= {"best": named_leaves(log.best_params), "snapshots": named_leaves(log.snapshots)}
     arrays = {f"{part}/{name}": x for part, table in parts.items() for name, x in table.items()}

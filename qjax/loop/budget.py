@@ -69,6 +69,16 @@ class Budget:
         """What the user chose."""
         return {k: v for k, v in vars(self).items() if k not in ("evaluations", "earlier")}
 
+    @property
+    def known_steps(self) -> int:
+        """Its steps; 0 if it is in episodes."""
+        return self.total if self.unit == "steps" else 0
+
+    @property
+    def likely_steps(self) -> int:
+        """A guess at those, to plan the work by."""
+        return int(self.total) * (1 if self.unit == "steps" else 30)
+
     def mark(self, evaluation: Whole) -> Array:
         """The step or episode at which evaluation number `evaluation`, from 0, is due."""
         last = evaluation >= self.evaluations - 1

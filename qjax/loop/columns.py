@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from qjax.core import Agent
 from qjax.loop.state import Log
 
 TRAINING = ("steps", "episodes", "train_return", "train_length", "train_reward_per_step")
@@ -28,12 +29,13 @@ def of_info(name: str, existing: Collection[str]) -> str:
     return f"env_{name}" if f"env_{name}" in existing else name
 
 
-def summary_of(log: Log, has_choice: bool) -> dict[str, Any]:
+def summary_of(log: Log, agent: Agent) -> dict[str, Any]:
     """A finished run's scalars. The log may have leading axes, and be in NumPy or JAX."""
     last, final = {name: curve[..., -1] for name, curve in log.curves.items()}, log.final
     reported = {name: value for name, value in last.items() if name not in CURVES}
     # One action is no collapse if it pays better than the first tries did, or if nothing ever ends.
     is_no_better = final.total <= log.curves["train_return"][..., 0]
+    has_choice = agent.spec.num_actions > 1 and not agent.predicts
     has_ended = last["episodes"] > 0
     per_step = has_ended * (log.recent[..., 0] / log.recent[..., 1])
     return {

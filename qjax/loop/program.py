@@ -122,7 +122,7 @@ def _hosted_reset(task: Task, params: Params, key: Key) -> tuple[Array, Episode]
 
 def program_of(task: Task, hosted: bool = False, given: Params = None) -> "Program":
     """A new trace, unless the same built-in code has just been traced for the same shapes."""
-    if _has_own_code(task, hosted):
+    if has_own_code(task, hosted):
         return Program(task, hosted, given)
     leaves, structure = jax.tree.flatten(shapes_of((task, given)))
     key = (structure, tuple(leaves), hosted, jax.config.values["jax_enable_x64"])
@@ -137,7 +137,8 @@ def program_of(task: Task, hosted: bool = False, given: Params = None) -> "Progr
     return program
 
 
-def _has_own_code(task: Task, hosted: bool) -> bool:
+def has_own_code(task: Task, hosted: bool = False) -> bool:
+    """Whether tracing it runs any of the user's code."""
     return task.agent.has_own_code() or not hosted and task.env.has_own_code()
 
 
@@ -176,7 +177,7 @@ class Program:
         self, task: Task, hosted: bool = False, given: Params = None, is_edited: bool = False
     ) -> None:
         self.example, self.hosted, self.given = task, hosted, shapes_of(given)
-        is_own = _has_own_code(task, hosted)
+        is_own = has_own_code(task, hosted)
         with (
             tracing_afresh(is_own or is_edited),
             blaming(type(task.agent).__name__) if is_own else contextlib.nullcontext(),

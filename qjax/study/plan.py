@@ -169,7 +169,7 @@ def _points_in(
         env, spec = world.views[agent.needs_states]
         try:
             agent, keys = _apply(agent, agent_entry.settings, study.settings | choice)
-            ready = agent.bind(spec, env.episode_limit, budget.total * (budget.unit == "steps"))
+            ready = agent.bind(spec, env.episode_limit, budget.known_steps)
         except InputError as error:
             raise InputError(f"{agent_entry.name} on {entry.name}: {error}") from None
         owners: dict[str, Settings] = dict.fromkeys(keys, agent) | {

@@ -136,9 +136,7 @@ class AcceleratorDriver:
         return []
 
     def _size(self, runs: int) -> int:
-        """Equal tiles, as few as fit and keep every device busy."""
-        rounds = -(-runs // (self.most * self.workers))
-        return -(-runs // (rounds * self.workers))
+        return works.tile_size(runs, self.most, self.workers)
 
     def cohort(self, kind: Any, size: int, worker: int) -> Cohort:
         """For tiles of `size` on that worker's device."""
@@ -196,7 +194,7 @@ class AcceleratorTile:
 
     def __init__(self, cohort: Cohort, jobs: dict[str, Job], work: Work) -> None:
         self.cohort, self.jobs, self.ids = cohort, jobs, work.runs
-        rows = np.minimum(np.arange(cohort.size), len(work.runs) - 1)
+        rows = work.padded_rows(cohort.size)
         padded = [work.runs[row] for row in rows]
         self.job, self.budget = jobs[padded[0].key], cohort.task.budget
         self.settings = jax.device_put(
@@ -283,7 +281,7 @@ class AcceleratorTile:
             return Segment([], Rows(self.ids, curves), float(shares[: len(self.ids)].sum()), False)
 
     def _own(self, tree: Tree) -> Tree:
-        return jax.tree.map(lambda leaf: leaf[: len(self.ids)], works.to_host(tree))
+        return works.first_rows(tree, len(self.ids))
 
     def snapshot(self) -> Rows:
         return Rows(self.ids, works.state_of(self._own(self.runs), self.budget.evaluations))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from qjax.backends.cpu import kernel
-from qjax.backends.cpu.obstacles import needs_library, obstacle
+from qjax.backends.cpu.obstacles import can_fuse, is_heavy
 from qjax.backends.cpu.rewrites import Rewriter
 from qjax.loop import log as logs
 from qjax.loop import rollout, steps
@@ -45,20 +45,18 @@ def once(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
 
 
 class Advancer:
-    """Runs a program's pieces through the CPU's pass, as one kernel where `fuses` allows."""
+    """Runs a program's pieces through the CPU's pass, as one kernel where they can be."""
 
-    def __init__(self, program: Program, fuses: bool = True) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self.needs_library = any(needs_library(piece.graph) for piece in program.pieces[1:])
+        self.needs_library = is_heavy(program)
         first = program.start.graph.outputs[1 : 1 + len(jax.tree.leaves(program.run.live))]
         self.ranges = Ranges(steady_ranges(first, program.step.graph))
-        self.fuses = fuses and not self.needs_library and kernel.is_available()
 
     def _loop(
         self, pieces: Tree, function: Callable[[Tree, Tree], Tree], fixed: Tree, carry: Tree
     ) -> Tree:
-        is_whole = all(leaf.size for leaf in jax.tree.leaves((fixed, carry)))
-        if self.fuses and is_whole and not any(obstacle(piece.graph) for piece in pieces):
+        if not self.needs_library and can_fuse(pieces, (fixed, carry)):
             return kernel.as_one(function, fixed, carry)
         return function(fixed, carry)
 

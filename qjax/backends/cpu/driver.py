@@ -16,7 +16,7 @@ from qjax.backends import resources
 from qjax.backends import work as works
 from qjax.backends.cpu import kernel
 from qjax.backends.cpu.advance import Advancer, Fuel, Sitting, once
-from qjax.backends.cpu.obstacles import explain
+from qjax.backends.cpu.obstacles import explain, products_in
 from qjax.backends.cpu.rewrites import Rewriter
 from qjax.backends.work import Compiled, Job, Rows, RunId, Segment, Stop, Work
 from qjax.loop import log as logs
@@ -43,9 +43,7 @@ class _Carry(NamedTuple):
 
 def scratch_bytes(program: Program) -> int:
     """A bound on what a step holds beside the run itself."""
-    ops = [
-        op for op in program.step.graph.walk() if op.name in ("dot_general", "conv_general_dilated")
-    ]
+    ops = products_in(program.step.graph)
     return 8 * sum(value.nbytes for op in ops for value in (*op.inputs, *op.outputs))
 
 
@@ -68,8 +66,7 @@ class CpuDriver:
         work = max(most_work(program.step.graph, Ranges(known)), 1)
         # Steps are cheap until learning starts, so by their timing alone a segment would be long.
         self.most_fuel = min(max(_MOST_WORK_IN_A_SEGMENT // work, 1), 2**30)
-        budget = job.task.budget
-        steps = int(budget.total) * (1 if budget.unit == "steps" else 30)
+        steps = job.task.budget.likely_steps
         is_short = steps * work < _LONG_RUN and run_bytes < _SMALL_STATE and program.given is None
         fitting = _SMALL_STATE // resources.bytes_of(program.run.log)
         self.capacity = min(_MOST_SHORT_RUNS, fitting) if is_short else 1

@@ -1,12 +1,16 @@
 """What keeps a loop from compiling as one kernel."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from qjax.backends.cpu import indexing, kernel, products
 from qjax.loop.program import Program
 from qjax.tracing.graph import Graph, Op
+from qjax.tracing.traced import Traced
+from qjax.types import Tree
 
 _PACKAGE = str(Path(__file__).parents[2])
 
@@ -22,10 +26,25 @@ def obstacle(graph: Graph) -> Op | None:
     return None
 
 
+def can_fuse(pieces: Iterable[Traced], operands: Tree) -> bool:
+    """Whether a loop of those pieces can be one kernel, in a program that is not heavy."""
+    is_whole = all(leaf.size for leaf in jax.tree.leaves(operands))
+    return is_whole and kernel.is_available() and not any(obstacle(x.graph) for x in pieces)
+
+
+def products_in(graph: Graph) -> list[Op]:
+    """Its matrix products and convolutions."""
+    return [op for op in graph.walk() if op.name in ("dot_general", "conv_general_dilated")]
+
+
 def needs_library(graph: Graph) -> bool:
     """Whether it has a product or a convolution that is better left to a library."""
-    heavy = [op for op in graph.walk() if op.name in ("dot_general", "conv_general_dilated")]
-    return not all(op.name == "dot_general" and products.is_small(op) for op in heavy)
+    return not all(op.name == "dot_general" and products.is_small(op) for op in products_in(graph))
+
+
+def is_heavy(program: Program) -> bool:
+    """Whether anything after its start needs a library."""
+    return any(needs_library(piece.graph) for piece in program.pieces[1:])
 
 
 def explain(program: Program, name: str) -> list[str]:

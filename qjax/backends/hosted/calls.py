@@ -13,7 +13,7 @@ from qjax.backends import work as works
 from qjax.backends.accelerator import lanes
 from qjax.backends.cpu import kernel
 from qjax.backends.cpu.in_turn import RowRewriter, in_turn, is_only_sliced
-from qjax.backends.cpu.obstacles import needs_library, obstacle
+from qjax.backends.cpu.obstacles import can_fuse, is_heavy
 from qjax.backends.hosted.packing import Packing
 from qjax.loop import log as logs
 from qjax.loop import rollout, steps
@@ -49,7 +49,7 @@ class Calls:
         self, program: Program, size: int, device: Any, on_cpu: bool, has_all_cores: bool
     ) -> None:
         self.program, self.size, self.on_cpu = program, size, on_cpu
-        self.is_heavy = any(needs_library(piece.graph) for piece in program.pieces[1:])
+        self.is_heavy = is_heavy(program)
         options = kernel.options(self.is_heavy, has_all_cores) if on_cpu else None
         self.how = {"options": options, "sharding": jax.device_put(0, device).sharding, "donate": 1}
         task, (_, live, log), whole = program.example, program.run, np.int32(0)
@@ -142,10 +142,7 @@ class Calls:
                     return pack(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], after))
                 return pack(in_turn(function, given[0], carry, given[1], given[1][-1], in_place))
 
-            fuses = (
-                piece and not self.is_heavy and kernel.is_available() and not obstacle(piece.graph)
-            )
-            if fuses and all(leaf.size for leaf in jax.tree.leaves((fixed, carry))):
+            if piece and not self.is_heavy and can_fuse([piece], (fixed, carry)):
                 return kernel.as_one(loop, (fixed, chosen), carry)
             return loop((fixed, chosen), carry)
 

@@ -59,7 +59,7 @@ class HostedDriver:
         room = resources.room_for(needed, resources.device_memory(device), job.name)
         budget, envs = job.task.budget, job.task.agent.parallel_envs
         seconds = max(each.host.habits().step_seconds for each in jobs.values() if each.host)
-        steps = runs * int(budget.total) * (1 if budget.unit == "steps" else 30)
+        steps = runs * budget.likely_steps
         operations = most_work(program.step.graph, Ranges()) if on_cpu else 0
         is_heavy = operations > _HEAVY_STEP
         # Threads share Python well enough while the learners, which release it, are the slow part.
@@ -69,8 +69,7 @@ class HostedDriver:
         threads = cores if is_slow or is_heavy else 2 if runs >= _LEAST_TO_SPLIT else 1
         self.workers = min(threads if on_cpu else 1, runs, room, cores)
         most = 1 if is_heavy else max(1, min(room, _MOST_RUNS) // self.workers)
-        rounds = -(-runs // (most * self.workers))
-        self.size = -(-runs // (rounds * self.workers))
+        self.size = works.tile_size(runs, most, self.workers)
         self.processes = cores // self.workers if is_slow else 0
         self.state_bytes, self.has_all_cores = self.size * run_bytes, is_alone
 
@@ -93,7 +92,7 @@ class HostedTile:
 
     def __init__(self, driver: HostedDriver, work: Work) -> None:
         self.driver, self.calls, self.ids, self.work = driver, driver.calls, work.runs, work
-        self.padded = [work.runs[min(row, len(work.runs) - 1)] for row in range(driver.size)]
+        self.padded = [work.runs[row] for row in work.padded_rows(driver.size)]
         self.jobs = [driver.jobs[run.key] for run in self.padded]
         self.task, self.is_own = self.jobs[0].task, np.arange(driver.size) < len(work.runs)
         self.envs, self.rows = self.task.agent.parallel_envs, self.task.budget.evaluations
@@ -179,7 +178,7 @@ class HostedTile:
         self.seen, strayed = self.herd.call("rejoin", seen)
         if any(strayed):
             warnings.warn(_NOT_REPEATABLE, stacklevel=1)
-        rows = np.minimum(np.arange(self.driver.size), len(self.ids) - 1)
+        rows = self.work.padded_rows(self.driver.size)
         runs = works.runs_from(self.driver.program, saved)
         _, live, self.log = jax.device_put(
             runs if self.is_own.all() else pick(runs, rows), self.driver.device
@@ -248,7 +247,7 @@ class HostedTile:
         self.is_due = np.array(is_due)
 
     def _own(self, tree: Tree) -> Tree:
-        return jax.tree.map(lambda leaf: leaf[: len(self.ids)], works.to_host(tree))
+        return works.first_rows(tree, len(self.ids))
 
     def _reported(self) -> Arrays:
         """The environments' own numbers, as columns."""
