@@ -3,10 +3,8 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python
 # uv sets up an environment several times as fast as pip does.
 INSTALL = $(VENV)/bin/uv pip install -q --compile-bytecode
-# jax 0.10 logs a false mismatch of CPU features for each program it takes from the cache.
-export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: reproduce test test-all lint test-gymnax test-lowest results benchmark
+.PHONY: reproduce test test-all lint test-lowest results benchmark
 
 reproduce: $(VENV)/.base
 	$(RUN) scripts/articles.py
@@ -23,21 +21,19 @@ lint: $(VENV)/.test
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# gymnax holds JAX below 0.12, so it gets an environment of its own.
-test-gymnax: .venv-gymnax/.ready
-	.venv-gymnax/bin/python -m pytest -q -m gymnax tests/envs/test_adapters.py \
-		tests/agents/test_own_parts.py tests/test_docs.py
-
+# gymnax holds JAX at the lowest version that is allowed, so it is tested here too.
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/python -m pytest -q -m "" tests/test_smoke.py
+	.venv-lowest/bin/python -m pytest -q -m gymnax tests/envs/test_adapters.py tests/test_docs.py
 
 results: reproduce $(VENV)/.test .venv-sb3/.ready
+	$(INSTALL) --python $(RUN) "gymnasium[box2d]"
 	$(RUN) scripts/results.py all
 
-benchmark: $(VENV)/.test build/release $(patsubst %,.venv-%/.ready,gymnax baseline rejax sb3)
+benchmark: $(VENV)/.test build/release $(patsubst %,.venv-%/.ready,lowest baseline rejax sb3)
 	$(RUN) scripts/benchmark.py headline shapes tabular agents parts networks environments \
 		gymnasium pong release scaling commands
-	.venv-gymnax/bin/python scripts/benchmark.py rejax
+	.venv-lowest/bin/python scripts/benchmark.py rejax
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -51,10 +47,9 @@ $(VENV)/.test: pyproject.toml | $(VENV)/bin/uv
 	$(INSTALL) --python $(RUN) -e ".[test,lint]"
 	touch $@
 
-gymnax_PACKAGES = -e ".[gymnax,gymnasium,pgx]" pytest
-lowest_PACKAGES = --resolution lowest-direct -e ".[gymnasium,pgx,tune,onnx,tensorboard]" "pytest>=8"
-baseline_PACKAGES = "jax!=0.10.2" flax optax flashbax==0.1.3 gymnax==0.0.9 six numba gymnasium
-rejax_PACKAGES = rejax==0.1.3 gymnax==0.0.9 "jax<0.12,!=0.10.2" six
+lowest_PACKAGES = --resolution lowest-direct -e ".[gymnax,gymnasium,pgx,tune,onnx,tensorboard]" "pytest>=9.2"
+baseline_PACKAGES = jax flax optax flashbax==0.1.3 gymnax==0.0.9 six numba gymnasium
+rejax_PACKAGES = rejax==0.1.3 gymnax==0.0.9 "jax<0.12" six
 sb3_PACKAGES = stable-baselines3 "gymnasium[box2d]" ale-py opencv-python-headless
 
 .venv-%/.ready: pyproject.toml | $(VENV)/bin/uv

@@ -90,7 +90,7 @@ def _merged(first: folder.Contents, second: folder.Contents) -> folder.Contents:
     manifest, keys = growth.joined(first.manifest, second.manifest)
     names = dict(zip((point["key"] for point in second.manifest["points"]), keys, strict=True))
     for old, arrays in second.runs.items():
-        there = first.runs.get(names[old], {"seed": ()})
+        there = first.runs.get(names[old], {"seed": np.array([], int)})
         seeds, here, other = np.intersect1d(arrays["seed"], there["seed"], return_indices=True)
         scores = [name for name in arrays if name.startswith("curves/") and name in there]
         if len(seeds) and not all(

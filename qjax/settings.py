@@ -6,7 +6,7 @@ Numbers are traced leaves, so a grid over them shares one compile. Static fields
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAliasType, dataclass_transform
 
 import jax
 import numpy as np
@@ -62,6 +62,16 @@ def is_built_in(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).startswith("qjax.")
 
 
+def own_annotations(cls: type) -> dict[str, Any]:
+    """Those in its body. They may use a name that is defined later, or only for type checkers."""
+    try:
+        return dict(inspect.get_annotations(cls))
+    except NameError:
+        import annotationlib
+
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings:
     """Subclasses become frozen dataclasses and pytrees.
@@ -74,7 +84,7 @@ class Settings:
     _plain_float: ClassVar[str] = "number"
 
     def __init_subclass__(cls) -> None:
-        annotations = dict(inspect.get_annotations(cls))
+        annotations = own_annotations(cls)
         for name, inherited in getattr(cls, "__dataclass_fields__", {}).items():
             if name in vars(cls) and "rule" in inherited.metadata:
                 annotations.setdefault(name, inherited.type)
@@ -90,6 +100,8 @@ class Settings:
 
     @classmethod
     def _plain_rule(cls, annotation: Any, default: Any) -> Rule:
+        while isinstance(annotation, TypeAliasType):
+            annotation = annotation.__value__
         if annotation in (float, "float"):
             return Rule(cls._plain_float)
         if "array" in str(annotation).lower():

@@ -6,13 +6,12 @@ A part owns its settings, and the agent takes them under the same flat names. So
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from qjax.errors import InputError, import_object, unknown
 from qjax.rules import Rule, coerce, is_traced
-from qjax.settings import Settings, field_of
+from qjax.settings import Settings, field_of, own_annotations
 
 
 class Part(Settings):
@@ -129,7 +128,7 @@ class Composite(Settings):
         parts = {name: getattr(inherited, name) for name in slots}
         left = dict(body)
         parts = _filled(_refilled(parts, cls.switches, left), left)
-        annotations = inspect.get_annotations(cls)
+        annotations = own_annotations(cls)
         for name in (moved := set(body) - set(left) - set(slots)):
             delattr(cls, name)
         for name in set(left) - set(annotations) - set(cls.__dataclass_fields__):

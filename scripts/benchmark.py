@@ -25,7 +25,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--suffix", default="", help="write to the tables named SECTION + SUFFIX")
     parser.add_argument("--machine", default=platform.machine(), help="named under each table")
     for name in ("baseline", "rejax", "sb3"):
         parser.add_argument(
@@ -43,7 +42,7 @@ if __name__ == "__main__":
         version = importlib.metadata.version("jax")
         text = f"{rows}\n({options.machine}, {cores()} cores, jax {version})\n"
         print(section, text, sep="\n", flush=True)
-        opening = f"<!-- {section}{options.suffix} -->\n"
+        opening = f"<!-- {section} -->\n"
         before, found, after = PAGE.read_text(encoding="utf-8").partition(opening)
         if found and not options.rehearse:
             PAGE.write_text(

@@ -1,6 +1,5 @@
 """Runs the Python examples of each page, in order, in one namespace."""
 
-import importlib.util
 import re
 import sys
 import types
@@ -18,13 +17,6 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text("utf-8")
 ]
-
-
-def importable(module):
-    try:
-        return bool(importlib.import_module(module))
-    except ImportError:
-        return False
 
 
 def run(page, tmp_path, monkeypatch, wanted):
@@ -52,11 +44,9 @@ def test_examples(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.gymnax
-@pytest.mark.parametrize("module", ["gymnax", "flax.nnx"])
-def test_examples_that_need_another_package(module, tmp_path, monkeypatch):
-    if not importable(module):
-        pytest.skip(f"{module} does not import here")
-    assert sum(run(page, tmp_path, monkeypatch, module) for page in PAGES)
+def test_examples_that_need_gymnax(tmp_path, monkeypatch):
+    pytest.importorskip("gymnax")
+    assert sum(run(page, tmp_path, monkeypatch, "gymnax") for page in PAGES)
 
 
 def test_links_lead_somewhere():

@@ -8,6 +8,7 @@ import pytest
 
 import qjax
 from qjax import Clock, InputError, Schedule
+from qjax.envs.cartpole import CartPole
 
 
 def test_importing_changes_no_setting_and_starts_no_backend():
@@ -22,6 +23,23 @@ assert all(jax.config.values[name] == value for name, value in before[0].items()
 assert dict(os.environ) == before[1]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_annotations_may_be_aliases_or_names_from_further_down():
+    type Rate = float
+
+    class World(CartPole):
+        wind: Rate = 0.5
+        helper: Later | None = None
+
+    class Variant(qjax.DQN):
+        helper: Later | None = None
+        target_period = 7
+
+    class Later: ...
+
+    assert 0.25 in jax.tree.leaves(World(wind=0.25))  # traced, so a grid over it is one program
+    assert Variant().target_period == 7
 
 
 @pytest.mark.parametrize(

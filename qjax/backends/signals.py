@@ -4,9 +4,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
-
-Outcome = TypeVar("Outcome")
+from typing import Any
 
 
 class Stopping:
@@ -50,7 +48,9 @@ class Stopping:
             self._is_saving = False
 
 
-def in_background(calls: Sequence[Callable[[], Outcome]], threads: int = 1) -> list[Outcome]:
+def in_background[Outcome](
+    calls: Sequence[Callable[[], Outcome]], threads: int = 1
+) -> list[Outcome]:
     """The results of calls that a signal cannot interrupt, such as compiles. This thread can be."""
     import jax
 

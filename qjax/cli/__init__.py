@@ -34,8 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the user's code fails, 2 for bad input and 130 when interrupted."""
     try:
         arguments = build_parser().parse_args(argv)
-        # jax 0.10 logs a false mismatch of CPU features for each program it takes from the cache.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         from qjax.cli import commands
 
         if os.getcwd() not in sys.path:

@@ -142,7 +142,7 @@ def parse_map(text: str) -> tuple[np.ndarray, list[Row]]:
     if len(rows) * width > MAX_CELLS:
         raise InputError(f"the map has {len(rows) * width:,} cells; the limit is {MAX_CELLS:,}")
     cells = np.array([[_MEANINGS[cell.upper()] for cell in row.cells] for row in rows])
-    starts = np.argwhere(cells == "S")
+    starts = np.argwhere(cells == "S").tolist()
     if len(starts) > 1:
         where = _place(rows[starts[1][0]], starts[1][1])
         raise InputError(f"{where}: a second start S; a map has exactly one")
@@ -163,7 +163,8 @@ def shortest_route(cells: np.ndarray, rows: list[Row], start: int, successors: n
             return length
         seen |= reached
         frontier = {there for there in reached if letters[there] != "H"}
-    (goal_row, goal), (row, column) = np.argwhere(cells == "G")[0], divmod(start, cells.shape[1])
+    goal_row, goal = np.argwhere(cells == "G")[0].tolist()
+    row, column = divmod(start, cells.shape[1])
     raise InputError(
         f"{_place(rows[goal_row], goal)}: the goal cannot be reached from the start at"
         f" {_place(rows[row], column)}"

@@ -1,7 +1,6 @@
 """Branches and repetitions over pytrees."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,30 +8,30 @@ from jax import lax
 
 from qjax.types import AnyArray, Array, Flag, Whole
 
-Carried = TypeVar("Carried")
 
-
-def repeat(times: Whole, change: Callable[[Array, Carried], Carried], state: Carried) -> Carried:
+def repeat[Carried](
+    times: Whole, change: Callable[[Array, Carried], Carried], state: Carried
+) -> Carried:
     """Apply `change(i, state)` a traced number of times."""
     return lax.fori_loop(jnp.int32(0), jnp.asarray(times, jnp.int32), change, state)
 
 
-def when(condition: Flag, change: Callable[[Carried], Carried], state: Carried) -> Carried:
+def when[Carried](condition: Flag, change: Callable[[Carried], Carried], state: Carried) -> Carried:
     """`change(state)` if `condition`, else `state`."""
     return lax.cond(condition, change, lambda same: same, state)
 
 
-def select(condition: Flag, chosen: Carried, other: Carried) -> Carried:
+def select[Carried](condition: Flag, chosen: Carried, other: Carried) -> Carried:
     """`jnp.where` over two pytrees, with a scalar condition."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
-def pick(tree: Carried, index: AnyArray | slice) -> Carried:
+def pick[Carried](tree: Carried, index: AnyArray | slice) -> Carried:
     """`leaf[index]` for every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def stacked_zeros(example: Carried, *lead: int) -> Carried:
+def stacked_zeros[Carried](example: Carried, *lead: int) -> Carried:
     """Zeros shaped like `example`, behind the axes `lead`."""
     return jax.tree.map(lambda like: jnp.zeros(lead + like.shape, like.dtype), example)
 

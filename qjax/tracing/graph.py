@@ -5,11 +5,12 @@ The bodies of loops and branches read the values around them directly.
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend import core
 
 _CALLS = {
@@ -87,6 +88,22 @@ def reads(op: Op) -> Iterator[Value]:
             yield from reads(inner)
 
 
+def _until_all_end(params: dict[str, Any], *inputs: Any) -> list[Any]:
+    """A `while` under `vmap` has a test for each lane. This is the same loop with one test."""
+    middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    test = functools.partial(core.jaxpr_as_fun(params["cond_jaxpr"]), *inputs[:middle])
+    body = functools.partial(core.jaxpr_as_fun(params["body_jaxpr"]), *inputs[middle:end])
+
+    def turn(now: list[Any]) -> list[Any]:
+        (goes_on,) = test(*now)
+        return [
+            lax.select(lax.broadcast_in_dim(goes_on, old.shape, range(goes_on.ndim)), new, old)
+            for new, old in zip(body(*now), now, strict=True)
+        ]
+
+    return lax.while_loop(lambda now: test(*now)[0].any(), turn, list(inputs[end:]))
+
+
 class _Builder:
     def __init__(self) -> None:
         self.constants: dict[Any, Value] = {}
@@ -131,6 +148,10 @@ class _Builder:
             )
         return list(map(read, jaxpr.outvars))
 
+    def call(self, function: Callable[..., Any], inputs: list[Value]) -> list[Value]:
+        shapes = [jax.ShapeDtypeStruct(value.shape, value.aval.dtype) for value in inputs]
+        return self.inline(jax.make_jaxpr(function)(*shapes), inputs)
+
     def add(self, equation: Any, inputs: list[Value]) -> list[Value]:
         name, params, bodies = equation.primitive.name, equation.params, ()
         if name in _CALLS and _CALLS[name] in params:
@@ -138,11 +159,10 @@ class _Builder:
             outer, self.call_site = self.call_site, self.call_site or equation.source_info
             outputs, self.call_site = self.inline(params[_CALLS[name]], inputs), outer
             return outputs
-        avals = [value.aval for value in inputs]
         if name == "call_hi_primitive" and not equation.effects:  # a function not yet spelled out
-            lowered = functools.partial(equation.primitive.to_lojax, **params)
-            shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-            return self.inline(jax.make_jaxpr(lowered)(*shapes), inputs)
+            return self.call(functools.partial(equation.primitive.to_lojax, **params), inputs)
+        if name == "while" and params["cond_jaxpr"].out_avals[0].shape:
+            return self.call(functools.partial(_until_all_end, params), inputs)
         if name in ("while", "cond", "scan"):
             inputs, params, bodies = self.control(equation, inputs)
         elif (simpler := self.simplified(equation, inputs)) is not None:

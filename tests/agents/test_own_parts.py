@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from helpers import BRIEF, KEY, POLE, Still, after_steps, noise, task_of
 
 import qjax
@@ -34,10 +35,7 @@ def test_bfloat16_weights_load_again(tmp_path):
     assert loaded.q_values(np.ones(4)).tolist() == trained.policy().q_values(np.ones(4)).tolist()
 
 
-@pytest.mark.gymnax  # where NNX imports
 def test_an_nnx_network_is_in_evaluation_mode_when_it_acts():
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-
     class Normed(nnx.Module):
         def __init__(self, inputs, outputs, rngs):
             self.norm = nnx.BatchNorm(inputs, rngs=rngs)

@@ -115,6 +115,13 @@ def test_writes_and_branches_keep_their_meaning():
         assert_rewritten_alike(changed, noise(9000, 3), np.int32([5, 5, -1, 9000]), flag)
 
 
+def test_a_loop_under_vmap_ends_in_each_lane_when_its_own_test_fails():
+    def halvings(x):
+        return jax.lax.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))
+
+    assert_rewritten_alike(jax.vmap(halvings), np.float32([1, 3, 64]))
+
+
 def compiled_text(task):
     jobs = {"": work.Job("", "test", task)}
     runner = driver.CpuDriver(program_of(task), jobs, jax.devices()[0], False)

@@ -28,6 +28,13 @@ def test_minatars_games_and_their_actions(game, actions):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("game", ["asterix", "freeway", "seaquest", "space_invaders"])
+def test_every_game_trains(game):
+    result = qjax.sweep(env=f"pgx:minatar-{game}", seeds=1, steps=2048, **BRIEF)
+    assert (result.runs.gradient_norm > 0).all()
+
+
+@pytest.mark.exhaustive
 def test_pictures_get_pqn_and_play(tmp_path):
     result = qjax.sweep(
         env="pgx:minatar-breakout", seeds=1, steps=30_000, eval_epsilon=0.1, out=tmp_path

@@ -7,7 +7,6 @@ tested with, and only for loops whose every operation is known to work.
 
 import ctypes
 import functools
-import importlib
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import xla_metadata_call
 
 from qjax.types import Tree
 
@@ -44,7 +44,7 @@ _ALWAYS = {
     "xla_disable_hlo_passes": _NO_HOISTING,
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 2,  # at 3, LLVM unrolls short loops and leaves them scalar
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # or jax 0.10 copies a table each step
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # or a table can be copied each step
 }
 _ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
@@ -97,18 +97,11 @@ def options(needs_library: bool, has_all_cores: bool = False) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if name in known_options()}
 
 
-def _marked(function: Callable[..., Any], **attributes: str) -> Callable[..., Any]:
-    home = "scheduling_groups" if jax.__version_info__ < (0, 11) else "xla_metadata"
-    return importlib.import_module(f"jax.experimental.{home}").xla_metadata_call(
-        function, **attributes
-    )
-
-
 def held(tree: Tree) -> Tree:
     """`tree` in memory: XLA neither computes it again where it is read, nor reads it sooner."""
     if _KEEPS_BARRIERS:
         return lax.optimization_barrier(tree)
-    return _marked(_same, inlineable="false")(tree)
+    return xla_metadata_call(_same, inlineable="false")(tree)
 
 
 def lengthened(array: jax.Array) -> jax.Array:
@@ -125,7 +118,7 @@ def as_one(function: Callable[[Tree, Tree], Tree], fixed: Tree, carry: Tree) -> 
     """`function(fixed, carry)` as one kernel. It must close over no traced value, and the program
     must be compiled with `options(needs_library=False)`."""
     # The emitter fails on an input that nothing uses, so all are also returned.
-    marked = _marked(
+    marked = xla_metadata_call(
         lambda fixed, carry: (function(fixed, carry), fixed),
         xla_cpu_small_call="true",
         inlineable="false",
@@ -141,4 +134,4 @@ def apart(access: Callable[..., Any], array: Any, *inputs: Any) -> Any:
     """
     if not _JUDGES_BY_SIZE or array.size * array.dtype.itemsize < _LARGE_BYTES:
         return access(array, *inputs)
-    return _marked(access, inlineable="false")(array, *inputs)
+    return xla_metadata_call(access, inlineable="false")(array, *inputs)

@@ -131,7 +131,7 @@ class Herd:
         groups = np.array_split(
             np.arange(len(places) // together), min(max(workers, 1), len(places) // together)
         )
-        self.parts = [slice(group[0] * together, (group[-1] + 1) * together) for group in groups]
+        self.parts = [slice(int(g[0]) * together, (int(g[-1]) + 1) * together) for g in groups]
         self.remotes: list[RemotePen] = []
         packed = (
             _packed([(places[part], _rows(blank, part)) for part in self.parts])
