@@ -28,10 +28,12 @@ class Emitter:
         return self.known[value] if value.constant is None else value.constant
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        """The graph's outputs."""
-        self.known.update(zip(graph.inputs, inputs, strict=True))
+        """The graph's outputs. What a body makes of the values around it stays in the body."""
+        outer = self.known
+        self.known = outer | dict(zip(graph.inputs, inputs, strict=True))
         self.run_ops(graph.ops)
-        return [self.read(value) for value in graph.outputs]
+        outputs, self.known = [self.read(value) for value in graph.outputs], outer
+        return outputs
 
     def run_ops(self, ops: Sequence[Op]) -> None:
         """Give each operation's outputs their values."""

@@ -115,6 +115,15 @@ def test_writes_and_branches_keep_their_meaning():
         assert_rewritten_alike(changed, noise(9000, 3), np.int32([5, 5, -1, 9000]), flag)
 
 
+def test_an_array_that_a_branch_writes_is_still_there_after_it():
+    def changed(x, flag):
+        x = 2 * x
+        written = jax.lax.cond(flag, lambda: x.at[0].set(x[1]), lambda: x.at[2].set(x[3]))
+        return written, x + 1
+
+    assert_rewritten_alike(changed, noise(100, 3), np.True_)
+
+
 def test_a_loop_under_vmap_ends_in_each_lane_when_its_own_test_fails():
     def halvings(x):
         return jax.lax.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))

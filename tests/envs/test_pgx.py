@@ -30,7 +30,7 @@ def test_minatars_games_and_their_actions(game, actions):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("game", ["asterix", "freeway", "seaquest", "space_invaders"])
 def test_every_game_trains(game):
-    result = qjax.sweep(env=f"pgx:minatar-{game}", seeds=1, steps=2048, **BRIEF)
+    result = qjax.sweep(env=f"pgx:minatar-{game}", seeds=1, steps=8192, **BRIEF)
     assert (result.runs.gradient_norm > 0).all()
 
 
