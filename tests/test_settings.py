@@ -30,10 +30,10 @@ def test_annotations_may_be_aliases_or_names_from_further_down():
 
     class World(CartPole):
         wind: Rate = 0.5
-        helper: Later | None = None
+        helper: Later | None = None  # noqa: F821
 
     class Variant(qjax.DQN):
-        helper: Later | None = None
+        helper: Later | None = None  # noqa: F821
         target_period = 7
 
     class Later: ...
