@@ -12,6 +12,7 @@ from helpers import chiefly
 ROOT = Path(__file__).parents[1]
 # A comment above a block names a module that it needs, or the file that it stands for.
 BLOCK = re.compile(r"(?:<!-- (needs|file): (\S+) -->\n)?```(python|toml|text)\n(.*?)```", re.DOTALL)
+LONG = "tutorial", "extending"
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,7 +37,7 @@ def run(page, tmp_path, monkeypatch, wanted):
 
 @pytest.mark.parametrize(
     "page",
-    chiefly(PAGES, *(n for n, page in enumerate(PAGES) if page.stem != "tutorial")),
+    chiefly(PAGES, *(n for n, page in enumerate(PAGES) if page.stem not in LONG)),
     ids=lambda page: page.stem,
 )
 def test_examples(page, tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def random_program(choices, depth):
 
 
 @pytest.mark.parametrize("seed", chiefly(range(12), 0))
-@pytest.mark.parametrize("backend", ["cpu", "accelerator"])
+@pytest.mark.parametrize("backend", chiefly(["cpu", "accelerator"], "cpu"))
 def test_a_random_program_pays_what_it_does_in_plain_jax(seed, backend):
     choices = random.Random(seed)
     rows, program = choices.choice([6, 100, 6000]), random_program(choices, 2)
