@@ -101,14 +101,14 @@ def _kernel_gradient(images: Array, slopes: Array, sweep: Sweep) -> Array:
     slopes = held(slopes).reshape(len(groups), -1, count * filters)
 
     def add(total: Array, group: tuple[Array, Array]) -> tuple[Array, None]:
-        part = lax.dot_general(group[1], wide.patches(group[0]), over_places)
+        part = lax.dot_general(wide.patches(group[0]), group[1], over_places)
         return total + held(part.ravel()), None  # flat, or XLA has the library write it transposed
 
     if len(groups) == 1:
         product = lax.dot_general(wide.patches(images), slopes[0], over_places)
     else:
         zeros = jnp.zeros(count * filters * math.prod(wide.window) * images.shape[-1], jnp.float32)
-        product = lax.scan(add, zeros, (held(groups), slopes))[0].reshape(count * filters, -1).T
+        product = lax.scan(add, zeros, (held(groups), slopes))[0]
     product = held(product).reshape(*wide.window, images.shape[-1], count, filters)
     starts = enumerate(range(0, count * stride, stride))
     return held(sum(product[..., first : first + width, :, place, :] for place, first in starts))
