@@ -41,6 +41,7 @@ def stack(*layers):
 NETWORKS = {
     "the article's": (stack(nn.Dense(64), nn.relu, nn.Dense(64), nn.relu, nn.Dense(2)), (32, 4)),
     "odd sizes": (stack(nn.Dense(150), nn.tanh, nn.Dense(5), nn.Dense(1)), (50, 131)),
+    "deep products": (stack(nn.Dense(1100), nn.tanh, nn.Dense(20)), (1200, 16)),
     "one row": (stack(nn.Dense(20), nn.LayerNorm(), nn.Dense(3)), (1, 7)),
     "norms": (stack(nn.Dense(40), nn.LayerNorm(), nn.gelu, nn.Dense(51), nn.log_softmax), (32, 6)),
     "tokens": (stack(nn.Dense(8), nn.MultiHeadAttention(2), nn.RMSNorm()), (4, 5, 3)),

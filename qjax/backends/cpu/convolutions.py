@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from qjax.backends.cpu.kernel import held
+from qjax.backends.cpu.products import Matrix, in_layers
 from qjax.tracing.graph import Op
 from qjax.types import Array
 
@@ -97,15 +98,15 @@ def _forward(images: Array, kernel: Array, sweep: Sweep) -> Array:
 def _kernel_gradient(images: Array, slopes: Array, sweep: Sweep) -> Array:
     filters, stride, width = slopes.shape[-1], sweep.strides[-1], sweep.window[-1]
     wide = sweep.widened(count := sweep.abreast(filters))
-    groups, over_places = sweep.in_groups(images), (((0,), (0,)), ((), ()))
+    groups = sweep.in_groups(images)
     slopes = held(slopes).reshape(len(groups), -1, count * filters)
 
     def add(total: Array, group: tuple[Array, Array]) -> tuple[Array, None]:
-        part = lax.dot_general(wide.patches(group[0]), group[1], over_places)
+        part = in_layers(Matrix(wide.patches(group[0]), True), group[1])
         return total + held(part.ravel()), None  # flat, or XLA has the library write it transposed
 
     if len(groups) == 1:
-        product = lax.dot_general(wide.patches(images), slopes[0], over_places)
+        product = in_layers(Matrix(wide.patches(images), True), slopes[0])
     else:
         zeros = jnp.zeros(count * filters * math.prod(wide.window) * images.shape[-1], jnp.float32)
         product = lax.scan(add, zeros, (held(groups), slopes))[0]

@@ -19,6 +19,7 @@ _BLOCK, _SPAN = 32, 128
 _NARROW = 16  # fewer columns than this waste most of a vector
 _MOST_BLOCKS = 16
 _COLUMNS_ONE_BY_ONE = 3
+_DEEP, _LAYER = 1024, 256
 
 
 class Product(NamedTuple):
@@ -35,6 +36,15 @@ class Product(NamedTuple):
             return 1
         rows = _SPAN if self.width <= _BLOCK else _BLOCK
         return -(-self.height // rows) * -(-self.depth // _SPAN) * -(-self.width // _SPAN)
+
+    @property
+    def layers(self) -> int:
+        """Into how many to cut its depth, so that the library's copy of each stays in the cache."""
+        height, depth, width = self
+        each = max(size for size in range(1, _LAYER + 1) if not depth % size)
+        has_small_result = 2 * height * width <= each * (height + width)
+        pays = depth > _DEEP and 4 * each >= _LAYER and min(height, width) >= _NARROW
+        return depth // each if pays and has_small_result else 1
 
 
 def product_of(op: Op) -> Product | None:
@@ -119,6 +129,21 @@ def as_matrix(array: Array, contracted: tuple[int, ...], depth: int) -> Matrix:
         return Matrix(array.reshape(depth, -1), True)
     free = [axis for axis in range(array.ndim) if axis not in contracted]
     return Matrix(jnp.transpose(array, [*free, *contracted]).reshape(-1, depth), False)
+
+
+def in_layers(left: Matrix, right: Array) -> Array:
+    """`left @ right` by the library, as a sum over `Product.layers`."""
+    (depth, width), height = right.shape, left.stored.shape[left.is_flipped]
+    count = Product(height, depth, width).layers
+    if count == 1:
+        return jnp.tensordot(left.stored, right, (int(not left.is_flipped), 0))
+    rights = right.reshape(count, -1, width)
+    if left.is_flipped:
+        parts = jnp.einsum("ldh,ldw->lhw", left.stored.reshape(count, -1, height), rights)
+    else:
+        lefts = held(left.stored.reshape(height, count, -1).swapaxes(0, 1))
+        parts = jnp.einsum("lhd,ldw->lhw", lefts, rights)
+    return held(parts).sum(0)
 
 
 def _lacking(size: int) -> int:

@@ -85,6 +85,10 @@ class Rewriter(Emitter):
             if is_backward and 16 * len(left) <= len(right):  # the library copies its right operand
                 flipped = products.transposed(self.plain(op, right, left))
                 return kernel.held(flipped.ravel()).reshape(flipped.shape)
+            if sizes and sizes.layers > 1 and contracted[1] == (0,):
+                first = products.as_matrix(jnp.asarray(left), contracted[0], sizes.depth)
+                whole = products.in_layers(first, jnp.reshape(right, (sizes.depth, -1)))
+                return whole.reshape(op.outputs[0].shape)
             return NotImplemented
         first, second = (
             products.as_matrix(jnp.asarray(x), axes, sizes.depth)
