@@ -70,7 +70,7 @@ def epsilon_greedy(key: Key, q: Array, epsilon: Real) -> Array:
             has_one_best(q), lambda: lax.argmax(q, 0, jnp.int32), lambda: greedy(key, q)
         )
 
-    return lax.cond(random.uniform(key) < epsilon, explore, exploit)
+    return lax.cond(random.happens(key, epsilon), explore, exploit)
 
 
 def softmax(key: Key, q: Array, temperature: Real) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from qjax.types import Array, Key, Whole
+from qjax.types import Array, Key, Real, Whole
 
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -56,9 +56,18 @@ def bits(key: Key, shape: tuple[int, ...] = ()) -> Array:
     return _hash(key, counters + np.uint32(2**31 + 1))[1]
 
 
+def _top_bits(key: Key, shape: tuple[int, ...] = ()) -> Array:
+    return (bits(key, shape) >> 8).astype(jnp.int32)
+
+
 def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Floats in [0, 1)."""
-    return (bits(key, shape) >> 8).astype(jnp.int32).astype(jnp.float32) * np.float32(2**-24)
+    return _top_bits(key, shape).astype(jnp.float32) * np.float32(2**-24)
+
+
+def happens(key: Key, chance: Real) -> Array:
+    """`uniform(key) < chance`, in integers, so that a branch on it is settled sooner."""
+    return _top_bits(key) < jnp.ceil(jnp.float32(chance) * 2**24).astype(jnp.int32)
 
 
 def below(key: Key, limit: Whole, shape: tuple[int, ...] = ()) -> Array:

@@ -28,6 +28,7 @@ class Sum(NamedTuple):
         return type(self)(value, owed - (value - self.value))
 
     def plus_at(self, index: tuple[Array, ...], term: Real) -> Self:
-        """An array of sums with a term added to the entries at `index`, which must not repeat."""
-        value, lost = Sum(self.value[index], self.lost[index]).plus(term)
-        return type(self)(self.value.at[index].set(value), self.lost.at[index].set(lost))
+        """An array of sums with a term added at `index`, which must exist and not repeat."""
+        entry = Sum(self.value[index], self.lost[index]).plus(term)
+        pairs = zip(self, entry, strict=True)
+        return type(self)(*(array.at[index].set(new, mode="clip") for array, new in pairs))

@@ -1,4 +1,4 @@
-"""A jaxpr with its calls inlined, its repeats merged and its dead code dropped.
+"""A jaxpr with its calls inlined, its repeats merged and its needless work dropped.
 
 The bodies of loops and branches read the values around them directly.
 """
@@ -257,8 +257,29 @@ def _prune(graph: Graph, needed: set[Value]) -> None:
     graph.ops = kept[::-1]
 
 
+def _sink(graph: Graph) -> None:
+    """Move work on a few numbers, such as making a key, into the one branch that needs it."""
+    homes: dict[Op | None, Graph] = {}
+    kept = []
+    for op in reversed(graph.ops):
+        if op.name == "cond":
+            homes |= {inner: body for body in op.bodies for inner in body.walk()}
+        home, *others = {homes.get(x) for value in op.outputs for x in value.users} or {None}
+        is_small = all(value.aval.size <= 2 for value in (*op.inputs, *op.outputs))
+        if home and is_small and not (others or op.bodies or op.has_effects):
+            home.ops.insert(0, op)
+            homes[op] = home
+        else:
+            kept.append(op)
+    graph.ops = kept[::-1]
+    for op in kept:
+        for body in op.bodies:
+            _sink(body)
+
+
 def graph_of(jaxpr: Any) -> Graph:
     """The graph of what `jax.make_jaxpr` gives."""
     graph = _Builder().graph(jaxpr, ())
     _prune(graph, set())
+    _sink(graph)
     return graph

@@ -132,6 +132,17 @@ def test_a_loop_under_vmap_ends_in_each_lane_when_its_own_test_fails():
     assert_rewritten_alike(jax.vmap(halvings), np.float32([1, 3, 64]))
 
 
+def test_small_work_moves_into_the_only_branch_that_needs_it():
+    def either(x, flag):
+        own, shared, kept = jnp.sin(x), jnp.cos(x), jnp.exp(x)
+        return jax.lax.cond(flag, lambda: own * shared * kept, lambda: -shared), kept
+
+    graph = Traced(either, np.float32(1), np.True_).graph
+    assert {"sin", "cos", "exp"} & {op.name for op in graph.ops} == {"cos", "exp"}
+    for flag in (np.True_, np.False_):
+        assert_rewritten_alike(either, np.float32(1), flag, rtol=1e-6)
+
+
 def compiled_text(task):
     jobs = {"": work.Job("", "test", task)}
     runner = driver.CpuDriver(program_of(task), jobs, jax.devices()[0], False)

@@ -33,6 +33,13 @@ def test_distributions():
     assert stats.chisquare(np.bincount(random.below(KEY, 7, (70_000,)))).pvalue > 1e-3
 
 
+def test_an_event_happens_exactly_when_the_uniform_draw_is_below_its_chance():
+    keys = random.split(KEY, 1000)
+    drawn = np.asarray(jax.vmap(random.uniform)(keys))
+    for chances in (0 * drawn, drawn, np.nextafter(drawn, 1), drawn[::-1], 0 * drawn + 1):
+        np.testing.assert_array_equal(jax.vmap(random.happens)(keys, chances), drawn < chances)
+
+
 def test_choice_follows_the_weights():
     picks = jax.vmap(random.choice, (0, None))(
         random.split(KEY, 40_000), jnp.array([0, 1.0, 0, 3, 0])
