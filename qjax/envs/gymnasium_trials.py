@@ -50,6 +50,12 @@ def _playback(copy: GymnasiumCopy) -> str:
     return sources.digest(*map(sources.array_digest, seen))
 
 
+def _step_seconds(copy: GymnasiumCopy) -> float:
+    began = time.perf_counter()
+    steps = list(_play(copy, _PLAYBACK_STEPS))
+    return (time.perf_counter() - began) / len(steps)
+
+
 def _code_of(copy: GymnasiumCopy, given: dict[str, Any]) -> sources.Places:
     """The user's code by what it can reach, and an installed environment by its files."""
     layers = list(layers_of(copy.env))
@@ -71,14 +77,12 @@ def habits_of(open_copy: Open, given: dict[str, Any]) -> Habits:
         )
         built = [copy.contents() for copy in (first, second, third)]
         playback, code = reader.call(_playback, first), _code_of(first, given)
-        after_one, began = first.contents(), time.perf_counter()
-        again = _playback(first)
-        seconds = (time.perf_counter() - began) / _PLAYBACK_STEPS
+        after_one, again = first.contents(), _playback(first)
         lasting = first.contents() != after_one
         agree = _playback(second) == playback
         third.mirror(first)
         is_faithful = _playback(third) == _playback(first)
-        code = sources.steady(code, _code_of(first, given))
+        code, seconds = sources.steady(code, _code_of(first, given)), _step_seconds(first)
         is_own = any(sources.is_users(type(x).__module__) for x in layers_of(first.env))
     is_noisy = not agree and not is_faithful and again != playback
     drawn = _differing(built)

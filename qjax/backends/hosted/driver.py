@@ -26,7 +26,8 @@ from qjax.tracing.bounds import most_work
 from qjax.tracing.ranges import Ranges
 from qjax.types import Arrays, Tree
 
-SLOW_STEP, WORTH_A_WORKER = 25e-6, 3.0  # seconds: of a step, and of all that a sweep will take
+SLOW_STEP = 80e-6  # seconds of a step, times the cores that could share the steps
+WORTH_A_WORKER = 3.0  # seconds of all that a sweep will take
 _MOST_RUNS, _LEAST_TO_SPLIT = 256, 8
 _HEAVY_STEP = 2 * 10**7  # operations; a call of its own then costs nothing
 _OPERATION_SECONDS = 2e-12  # at best, since a learner's bound counts updates that it may skip
@@ -63,7 +64,7 @@ class HostedDriver:
         operations = most_work(program.step.graph, Ranges()) if on_cpu else 0
         is_heavy = operations > _HEAVY_STEP
         # Threads share Python well enough while the learners, which release it, are the slow part.
-        least = max(SLOW_STEP, operations * _OPERATION_SECONDS / (cores * envs) * is_heavy)
+        least = max(SLOW_STEP, operations * _OPERATION_SECONDS / envs * is_heavy) / cores
         is_slow = seconds > least and seconds * steps > WORTH_A_WORKER
         is_slow &= cores > 1 and runs * envs > 1
         threads = cores if is_slow or is_heavy else 2 if runs >= _LEAST_TO_SPLIT else 1
