@@ -104,6 +104,7 @@ def test_a_model_with_memory_hands_it_back(name, settings, tmp_path):
         action = policy(obs)
 
 
+@pytest.mark.exhaustive
 def test_a_model_takes_the_environments_own_observations(tmp_path):
     space = spaces.Dict(side=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(2, start=4))
     world = one_step(

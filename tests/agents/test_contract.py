@@ -21,7 +21,7 @@ SMALL_NATURE |= {"learning_starts": 0, "replay_size": 10_000, "target_period": 5
 
 @pytest.mark.parametrize(
     "name",
-    chiefly(PRESETS, "q-learning", "monte-carlo", "dyna-q", "dqn", "pqn"),
+    chiefly(PRESETS, "q-learning", "monte-carlo", "dyna-q", "dqn"),
 )
 def test_every_preset_learns_the_probes(name):
     qjax.testing.check_agent(name, **SMALL_NATURE if name == "nature-dqn" else {})
@@ -176,6 +176,7 @@ def test_other_combinations_are_refused(name, settings, cause):
         qjax.sweep(name, "CartPole-v1", settings=settings)
 
 
+@pytest.mark.exhaustive
 def test_an_empty_subclass_runs_as_its_preset_does():
     class Mine(qjax.Tabular):
         pass

@@ -90,6 +90,7 @@ def test_a_plane_shows_a_function_of_two_numbers():
     assert (mesh.get_array().min(), mesh.get_array().max()) == pytest.approx((-1.2, 0.6), abs=0.05)
 
 
+@pytest.mark.exhaustive
 def test_snapshots_are_the_tables_of_shorter_runs(tmp_path):
     result = qjax.sweep("sarsa", CLIFF, seeds=1, episodes=9, eval_every=3, snapshots=True)
     shorter = qjax.sweep("sarsa", CLIFF, seeds=1, episodes=6, eval_every=2)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.stats
+from helpers import chiefly
 
 from qjax import stats
 
@@ -18,7 +19,7 @@ def test_the_iqm_is_scipys_trimmed_mean(size):
     assert stats.iqm(SKEWED[:size]) == pytest.approx(scipy.stats.trim_mean(SKEWED[:size], 0.25))
 
 
-@pytest.mark.parametrize("statistic", ["mean", "median", "iqm"])
+@pytest.mark.parametrize("statistic", chiefly(["mean", "median", "iqm"], "mean", "iqm"))
 @pytest.mark.parametrize("shape", SHAPES)
 def test_intervals_cover_the_truth(shape, statistic):
     generator = np.random.default_rng(1)

@@ -102,6 +102,7 @@ def test_a_seeds_result_does_not_depend_on_the_workers(request):
     assert qjax.sweep("sarsa", factory, seeds=3, steps=300).curves.equals(here.curves)
 
 
+@pytest.mark.exhaustive
 def test_a_worker_that_dies_leaves_a_folder_that_resumes(tmp_path, workers):
     def kill_a_worker(row):
         if not killed:

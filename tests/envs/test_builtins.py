@@ -108,6 +108,7 @@ def test_the_gamble_pays_minus_a_tenth_with_unit_noise():
     assert env.model().allowed.sum(1).tolist() == [2, 10, 1]
 
 
+@pytest.mark.exhaustive
 def test_blackjack_pays_what_gymnasiums_does():
     ours, theirs = qjax.make_env("Blackjack-v1"), gymnasium.make("Blackjack-v1", sab=True)
     sticks = np.indices((32, 11, 2))[0].ravel()

@@ -44,6 +44,7 @@ def test_pictures_get_pqn_and_play(tmp_path):
     assert qjax.load(tmp_path).play(tmp_path / "play.gif") >= 0
 
 
+@pytest.mark.exhaustive
 def test_2048_has_legal_actions():
     env = qjax.make_env("pgx:2048")
     state, _ = env.reset(KEY)
