@@ -1,5 +1,6 @@
 """The compiled half of a hosted tile: each call does one thing for all the chosen runs."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -68,6 +69,13 @@ class Calls:
         with ThreadPoolExecutor(resources.cores()) as pool:
             calls = pool.map(lambda each: self._compile(*each), wanted)
             self.step, self.start, self.open, self.play, self.close = calls
+
+    @functools.cached_property
+    def take_in(self) -> works.Compiled:
+        """Puts what the environments showed on the device, much faster than `jax.device_put`."""
+        task = self.program.example
+        seen = works.stack_of(blank_seen(task, task.agent.parallel_envs), self.size)
+        return works.Compiled("take in", lambda x: x, (seen,), seen, sharding=self.how["sharding"])
 
     def chosen(self, rows: np.ndarray) -> np.ndarray:
         """A mask of runs, as the calls take it: their numbers, and last how many they are."""

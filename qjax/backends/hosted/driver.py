@@ -1,7 +1,9 @@
 """Python steps the environments, and one compiled call for each step learns and acts for a tile."""
 
 import collections
+import contextlib
 import json
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -26,7 +28,7 @@ from qjax.tracing.bounds import most_work
 from qjax.tracing.ranges import Ranges
 from qjax.types import Arrays, Tree
 
-SLOW_STEP = 80e-6  # seconds of a step, times the cores that could share the steps
+SLOW_STEP = 120e-6  # seconds of a step, times the cores that could share the steps
 WORTH_A_WORKER = 3.0  # seconds of all that a sweep will take
 _MOST_RUNS, _LEAST_TO_SPLIT = 256, 8
 _HEAVY_STEP = 2 * 10**7  # operations; a call of its own then costs nothing
@@ -72,6 +74,8 @@ class HostedDriver:
         most = 1 if is_heavy else max(1, min(room, _MOST_RUNS) // self.workers)
         self.size = works.tile_size(runs, most, self.workers)
         self.processes = cores // self.workers if is_slow else 0
+        self.takes_turns = self.workers > 1 and not (is_slow or is_heavy)
+        self.turn = threading.Lock() if self.takes_turns else contextlib.nullcontext()
         self.state_bytes, self.has_all_cores = self.size * run_bytes, is_alone
 
     def notes(self) -> list[str]:
@@ -101,6 +105,7 @@ class HostedTile:
         self.tasks, self.seeds = jax.device_put(fixed, driver.device)
         self.infos: list[dict[str, dict[str, float]]] = [{} for _ in work.runs]  # by evaluation
         self.herd, self.is_live = self._herd(), False
+        self.viewed: Seen | None = None
         self.turns = self._turns()
 
     @property
@@ -209,14 +214,25 @@ class HostedTile:
         step = self.calls.step.flat
         fixed = jax.tree.leaves((self.tasks, self.seeds, self.log.evaluations))
         carry = [*jax.device_put(self.packed, self.driver.device), self._zeros(self.calls.orders)]
-        seen, is_padded = None, not self.is_own.all()
+        views = self._views()
         while not self.is_due.any():
-            if seen is not self.seen or is_padded:  # a pen in this process fills the same arrays
-                views = jax.tree.leaves(self._by_run(seen := self.seen))
             carry = step(fixed + views, carry, [chosen])
-            self.packed = carry[:-1]
-            self._obey(np.array(carry[-1]), going)
+            self.packed, orders = carry[:-1], np.array(carry[-1])
+            with self.driver.turn:
+                self._obey(orders, going)
+                views = self._views()
             yield
+
+    def _views(self) -> list[Any]:
+        """What the environments showed, as a step takes it.
+
+        JAX lets go of Python for each NumPy array that it takes in. Another tile would then step
+        its environments before this one has begun to learn, and the two would never overlap. So
+        tiles that take turns hand their arrays over within their turn.
+        """
+        if self.viewed is not self.seen or not self.is_own.all():  # a local pen fills the same ones
+            self.viewed, self.views = self.seen, jax.tree.leaves(self._by_run(self.seen))
+        return self.calls.take_in.flat(self.views) if self.driver.takes_turns else self.views
 
     def _examine(self, chosen: np.ndarray) -> Iterator[None]:
         calls, numbers, rows = self.calls, np.array(self.log.evaluations), self.calls.chosen(chosen)
