@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlax
 from helpers import KEY
 
 import qjax
@@ -138,6 +137,7 @@ def test_which_network_picks_and_which_values(name, expected):
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("kind", ["huber", "squared", "c51", "quantile"])
 def test_targets_and_losses_agree_with_rlax(kind, double):
+    rlax = pytest.importorskip("rlax")
     c51 = {"distributional": True, "atoms": 11, "value_min": -3, "value_max": 4}
     head = {"c51": c51, "quantile": {"head": "quantile", "quantiles": 7}}.get(kind, {"loss": kind})
     agent = make(spec=Spec(3, (4,), "float32"), double=double, **head)
@@ -184,6 +184,7 @@ def test_the_munchausen_target_by_hand():
 
 
 def test_pqn_learns_from_rlaxs_lambda_returns():
+    rlax = pytest.importorskip("rlax")
     agent = make(
         "pqn", num_envs=4, rollout_steps=16, gamma=0.99, normalize=False, scale_rewards=False
     )
