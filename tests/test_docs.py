@@ -3,6 +3,7 @@
 import re
 import sys
 import types
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -28,7 +29,7 @@ def run(page, tmp_path, monkeypatch, wanted):
     for note, name, language, code in BLOCK.findall(page.read_text("utf-8")):
         if note == "file":
             (tmp_path / name).write_text(code, "utf-8")
-        if language == "python" and (name if note == "needs" else None) == wanted:
+        if language == "python" and (name if note == "needs" else None) in wanted:
             with jax.numpy_rank_promotion("allow"):  # users' networks may broadcast
                 exec(compile(code, page.name, "exec"), vars(module))
             ran += 1
@@ -41,13 +42,14 @@ def run(page, tmp_path, monkeypatch, wanted):
     ids=lambda page: page.stem,
 )
 def test_examples(page, tmp_path, monkeypatch):
-    assert run(page, tmp_path, monkeypatch, None)
+    wanted = [None, *filter(find_spec, ["onnxruntime"])]
+    assert run(page, tmp_path, monkeypatch, wanted)
 
 
 @pytest.mark.gymnax
 def test_examples_that_need_gymnax(tmp_path, monkeypatch):
     pytest.importorskip("gymnax")
-    assert sum(run(page, tmp_path, monkeypatch, "gymnax") for page in PAGES)
+    assert sum(run(page, tmp_path, monkeypatch, ["gymnax"]) for page in PAGES)
 
 
 def test_links_lead_somewhere():
