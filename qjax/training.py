@@ -94,10 +94,10 @@ def _on_this_cpu(task: Task, seed: Array, live: Live | None) -> Run:
 
     shapes = program.run, jax.eval_shape(advancer.no_sitting)
     run, sitting = works.Compiled(
-        (program.identity, "begin"), begin, (task, seed, live), shapes, **how
+        (program.code_key, "begin"), begin, (task, seed, live), shapes, **how
     )(task, seed, live)
     advance = works.Compiled(
-        (program.identity, "train"),
+        (program.code_key, "train"),
         advancer.advance,
         (task, *shapes, fuel),
         (*shapes, fuel),

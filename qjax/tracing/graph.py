@@ -5,6 +5,7 @@ The bodies of loops and branches read the values around them directly.
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend import core
+
+from qjax.sources import array_digest
 
 _CALLS = {
     "jit": "jaxpr",
@@ -21,6 +24,8 @@ _CALLS = {
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
 }
+_SMALL = 4096
+_large_constants: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -104,6 +109,16 @@ def _until_all_end(params: dict[str, Any], *inputs: Any) -> list[Any]:
     return lax.while_loop(lambda now: test(*now)[0].any(), turn, list(inputs[end:]))
 
 
+def _owned(array: np.ndarray) -> np.ndarray:
+    """A copy, since compiled code can share memory with a constant that the user later changes.
+
+    Graphs share one copy of a large one.
+    """
+    if array.size <= _SMALL:
+        return array.copy()
+    return _large_constants.setdefault(array_digest(array), array.copy())
+
+
 class _Builder:
     def __init__(self) -> None:
         self.constants: dict[Any, Value] = {}
@@ -113,8 +128,8 @@ class _Builder:
     def constant(self, value: Any, aval: Any) -> Value:
         is_key = jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended)
         if not (is_key or isinstance(value, jax.core.Tracer)):
-            value = np.asarray(value, aval.dtype)
-        is_small = isinstance(value, np.ndarray) and value.size <= 4096
+            value = _owned(np.asarray(value, aval.dtype))
+        is_small = isinstance(value, np.ndarray) and value.size <= _SMALL
         key = (value.dtype, value.shape, value.tobytes()) if is_small else id(value)
         return self.constants.setdefault(key, Value(aval, value))
 

@@ -54,6 +54,11 @@ class Traced:
         """A digest that is equal for two functions only if they compute the same."""
         return digest(_described(self.graph, {}))
 
+    @property
+    def prints(self) -> bool:
+        """Whether it calls `jax.debug`, which its identity leaves out."""
+        return any(op.name.startswith("debug_") for op in self.graph.walk())
+
 
 def _depending_only_on(graph: Graph, inputs: Collection[Value]) -> list[Op]:
     fixed, ops = set(inputs), []

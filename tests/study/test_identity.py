@@ -91,6 +91,31 @@ def test_an_edit_never_gives_the_old_result(edit, tmp_path, monkeypatch):
     assert run("7.0", "b").scores()[0] == pytest.approx(7)
 
 
+def test_a_repeated_sweep_follows_the_worlds_data_and_prints():
+    ones = np.ones(5016, np.float32)
+    aligned = ones[-ones.ctypes.data % 64 // 4 :][:5000]  # XLA then makes no copy of its own
+    heard, now = [], {"pays": aligned, "prints": False}
+
+    class World(Still):
+        def pay(self, key, action):
+            if now["prints"]:
+                jax.debug.callback(heard.append, action)
+            return jnp.asarray(now["pays"])[action]
+
+    def score():
+        heard.clear()
+        return qjax.sweep("q-learning", World, seeds=1, steps=5, **BRIEF).scores()[0]
+
+    assert score() == 1
+    old, now["pays"] = now["pays"], now["pays"].copy()
+    old[:] = 7
+    assert score() == 1
+    now["prints"] = True
+    assert score() == 1 and heard
+    now["prints"] = False
+    assert score() == 1 and not heard
+
+
 @pytest.mark.exhaustive
 def test_a_notebook_runs_its_latest_code():
     prices = {"pay": 1.0}

@@ -42,7 +42,7 @@ class Cohort:
         )
         ranges = Ranges(ranges_of_inputs(program.step.graph, tasks))
         self.lanes = Lanes(program, tasks[0], varies, ranges)
-        self.key = program.identity, _compiled_in(tasks[0]), varies
+        self.key = program.code_key, _compiled_in(tasks[0]), varies
         self.sharding = jax.device_put(0, device).sharding
         limit = _MOST_WORK_IN_A_SCAN // (100 if device.platform == "cpu" else 1)
         self.length = min(

@@ -113,7 +113,7 @@ class CpuDriver:
         )
         options = kernel.options(self.advancer.needs_library, self.has_all_cores)
         how = {"options": options, "sharding": jax.device_put(0, self.device).sharding}
-        seeds, fuel, key = works.stack_of(SEED, self.capacity), Fuel(whole, whole), program.identity
+        seeds, fuel, key = works.stack_of(SEED, self.capacity), Fuel(whole, whole), program.code_key
         result = self.blank, fuel, 0, program.faults.result
         self.advance = Compiled(
             (key, "advance"),

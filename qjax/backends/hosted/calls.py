@@ -168,7 +168,7 @@ class Calls:
             works.stack_of(fixed, self.size),
             jax.eval_shape(pack, works.stack_of(carry, self.size)),
         )
-        key = self.program.identity, function.__name__, self.on_cpu
+        key = self.program.code_key, function.__name__, self.on_cpu
         return works.Compiled(
             key,
             one_by_one if self.on_cpu else together,
