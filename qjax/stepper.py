@@ -7,6 +7,7 @@ import numpy as np
 
 from qjax.agents.presets import find_agent
 from qjax.agents.tabular import Tabular
+from qjax.backends.precision import full_precision
 from qjax.core import Env, Transition
 from qjax.envs.registry import make_env
 from qjax.errors import InputError, unknown
@@ -87,6 +88,7 @@ class Stepper:
             raise InputError(f"values must have the shape of the agent's table, {shape}")
         return jax.numpy.asarray(table)
 
+    @full_precision()
     def _values(self, live: Live) -> Array:
         agent, _ = steps.now(self._task, live)
         return q_table(agent, agent.params(live.agent))
@@ -107,6 +109,7 @@ class Stepper:
             raise unknown("action", action, self._names)
         return self._names.index(name) if name in self._names else int(name)
 
+    @full_precision()
     def _advanced(self, live: Live, action: Any, then: Any) -> Tree:
         task, seed, (agent, _) = self._task, self._seed, steps.now(self._task, live)
         action = steps.played(task, live, steps.act(task, seed, live)) if action is None else action

@@ -1,6 +1,5 @@
 """`train`: one run as a pure function."""
 
-import contextlib
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from qjax.backends import work as works
 from qjax.backends.cpu import kernel
 from qjax.backends.cpu.advance import Advancer, Fuel
 from qjax.backends.cpu.rewrites import Rewriter
+from qjax.backends.precision import full_precision
 from qjax.core import Agent, Env
 from qjax.envs.registry import make_env
 from qjax.errors import InputError
@@ -63,13 +63,7 @@ def _begun(task: Task, seed: Array, live: Live | None) -> Run:
 
 
 def _plainly(task: Task, seed: Array, live: Live | None) -> Run:
-    # A GPU would use TF32, and a CPU slows if it is asked not to.
-    exact = (
-        contextlib.nullcontext()
-        if jax.default_backend() == "cpu"
-        else jax.default_matmul_precision("highest")
-    )
-    with tracing_afresh(has_own_code(task)), exact:
+    with tracing_afresh(has_own_code(task)), full_precision():
         return _whole(task, seed, live)
 
 

@@ -73,7 +73,7 @@ def interrupt(monkeypatch):
     import qjax
     from qjax.backends.accelerator.driver import AcceleratorTile
     from qjax.backends.cpu import driver
-    from qjax.backends.hosted.driver import HostedTile
+    from qjax.backends.hosted.tile import HostedTile
 
     def run(turns, sweep=qjax.sweep, **options):
         def stopping(advance):

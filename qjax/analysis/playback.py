@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from qjax.analysis.policy import Policy
+from qjax.backends.precision import full_precision
 from qjax.core import Env, Environment, HostEnv, TimeStep
 from qjax.errors import InputError
 from qjax.loop import rollout
@@ -33,17 +34,21 @@ class Moment(NamedTuple):
     draw: Callable[[], Any]
 
 
+def _exactly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(full_precision()(function))
+
+
 def _pure_moments(task: Task, env: Env, params: Any, key: Any) -> Iterator[Moment]:
-    play = jax.jit(lambda world, episode: rollout.play(task, params, key, world, episode))
-    world, episode = jax.jit(lambda: rollout.reset(task, params, key))()
+    play = _exactly(lambda world, episode: rollout.play(task, params, key, world, episode))
+    world, episode = _exactly(lambda: rollout.reset(task, params, key))()
     while True:
         yield Moment(episode, functools.partial(env.render, world))
         world, episode = play(world, episode)
 
 
 def _hosted_moments(task: Task, env: HostEnv, params: Any, key: Any, seed: int) -> Iterator[Moment]:
-    choose = jax.jit(lambda episode: rollout.choose(task, params, key, episode))
-    account = jax.jit(lambda *inputs: rollout.account(task, params, *inputs))
+    choose = _exactly(lambda episode: rollout.choose(task, params, key, episode))
+    account = _exactly(lambda *inputs: rollout.account(task, params, *inputs))
     with contextlib.closing(env.open(rendering=True)) as copy:
         seen = copy.reset(seed)
         episode = rollout.begin(task, params, View(*as_arrays((seen.obs, seen.legal))))
@@ -95,7 +100,7 @@ def play(env: Environment, policy: Policy, seed: int, path: Path) -> float:
         moments = _hosted_moments(task, env, policy.params, key, seed)
     else:
         moments = _pure_moments(task, pure, policy.params, key)
-    is_over = jax.jit(lambda episode: rollout.is_over(task, episode, np.int32(0)))  # type: ignore[arg-type]
+    is_over = _exactly(lambda episode: rollout.is_over(task, episode, np.int32(0)))  # type: ignore[arg-type]
     frames, every = [], 1
     for step, (episode, draw) in enumerate(moments):
         if episode.stuck:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.analysis.data import Series
+from qjax.backends.precision import full_precision
 from qjax.backends.work import from_host, named_leaves
 from qjax.core import Agent
 from qjax.envs.spaces import Codec
@@ -70,7 +71,7 @@ class Policy:
         def decide(
             past: Any, obs: Observation, legal: Legal, key: Key | None
         ) -> tuple[Array, Array, Memory]:
-            with jax.default_matmul_precision("highest"):  # a GPU would use TF32
+            with full_precision():
                 memory = (
                     agent.first_memory(params, obs)
                     if past is None

@@ -28,7 +28,7 @@ from qjax.types import AnyArray, Array, Key, Params, Tree
 
 SEED = np.zeros(2, np.uint32)
 _sweeps = itertools.count()
-_programs: dict[Any, tuple[Any, tuple[Traced, ...], "Program"]] = {}
+_programs: dict[Any, tuple[Any, Any, "Program"]] = {}
 
 
 @functools.cache
@@ -126,10 +126,10 @@ def program_of(task: Task, hosted: bool = False, given: Params = None) -> "Progr
         return Program(task, hosted, given)
     leaves, structure = jax.tree.flatten(shapes_of((task, given)))
     key = (structure, tuple(leaves), hosted, jax.config.values["jax_enable_x64"])
-    code, world = _loaded_code(), _world_of(task) if has_own_code(task, hosted) else ()
-    known, known_world, program = _programs.pop(key, ((), (), None))
+    code, world = _loaded_code(), _world_of(task) if has_own_code(task, hosted) else None
+    known, known_world, program = _programs.pop(key, ((), None, None))
     is_same = not set(map(id, known)) - set(map(id, code)) and not _is_patched(code)
-    if program is None or not is_same or not all(map(_is_as_before, world, known_world)):
+    if program is None or not is_same or world != known_world:
         program = Program(task, hosted, given, is_edited=program is not None)
         code = _loaded_code()
     _programs[key] = code, world, program
@@ -138,19 +138,21 @@ def program_of(task: Task, hosted: bool = False, given: Params = None) -> "Progr
     return program
 
 
-def _world_of(task: Task) -> tuple[Traced, ...]:
+def _world_of(task: Task) -> tuple[str, int | None]:
     """What the environment computes now. The loop reaches it through these two functions alone."""
     spec, key = task.agent.spec, jax.eval_shape(random.from_words, SEED)
     with tracing_afresh(), blaming(type(task.agent).__name__):
         reset = Traced(lambda env, key: steps.reset_env(env, spec, key), task.env, key)
         inputs = task.env, key, reset.result[0], np.int32(0)
         step = Traced(lambda env, *rest: steps.step_env(env, spec, *rest), *inputs)
-    return reset, step
+    pieces = reset, step
+    named = digest(*((x.identity, str(jax.tree.structure(x.result))) for x in pieces))
+    return named, _unshared(pieces)
 
 
-def _is_as_before(new: Traced, old: Traced) -> bool:
-    names = {str(jax.tree.structure(x.result)) for x in (new, old)}
-    return len(names) == 1 and new.identity == old.identity and not (new.prints or old.prints)
+def _unshared(pieces: tuple[Traced, ...]) -> int | None:
+    """A new number if any of them prints, which an identity leaves out."""
+    return next(_sweeps) if any(piece.prints for piece in pieces) else None
 
 
 def has_own_code(task: Task, hosted: bool = False) -> bool:
@@ -249,4 +251,4 @@ class Program:
     @functools.cached_property
     def code_key(self) -> tuple[str, int | None]:
         """For its compiled code, which another program may share unless either prints."""
-        return self.identity, next(_sweeps) if any(x.prints for x in self.pieces) else None
+        return self.identity, _unshared(self.pieces)

@@ -116,7 +116,10 @@ def _owned(array: np.ndarray) -> np.ndarray:
     """
     if array.size <= _SMALL:
         return array.copy()
-    return _large_constants.setdefault(array_digest(array), array.copy())
+    name = array_digest(array)
+    if (copy := _large_constants.get(name)) is None:
+        copy = _large_constants[name] = array.copy()
+    return copy
 
 
 class _Builder:

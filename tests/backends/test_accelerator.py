@@ -3,6 +3,7 @@
 import functools
 import re
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pandas as pd
@@ -150,3 +151,21 @@ def test_tiles_are_sized_by_the_compiled_program(monkeypatch):
     assert runner.most == 50
     runner.prepare()
     assert runner.most < 10
+
+
+def test_a_policy_and_its_film_keep_full_precision_on_a_gpu(tmp_path, monkeypatch):
+    asked = set()
+
+    class Watched(nn.Module):
+        @nn.compact
+        def __call__(self, obs):
+            asked.add(jax.config.values["jax_default_matmul_precision"])
+            return nn.Dense(2)(obs)
+
+    result = qjax.sweep("dqn", POLE, seeds=1, steps=20, settings={"network": Watched()})
+    policy = result.policy()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for use in (lambda: policy(np.zeros(4)), lambda: result.play(tmp_path / "play.gif")):
+        asked.clear()
+        use()
+        assert "highest" in asked
