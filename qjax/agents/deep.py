@@ -28,7 +28,7 @@ from qjax.types import Array, Key, Legal, Memory, Observation, Real, State, Tree
 
 MAX_ONE_HOT = 100_000
 _LONGEST_HORIZON = 200
-_TARGET_COPIES = 500  # in a run
+_TARGET_COPIES = 1000  # in a run
 
 
 class Params(NamedTuple):

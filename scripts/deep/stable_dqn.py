@@ -8,7 +8,7 @@ from common import panels, publish, save, share, table
 import qjax
 
 TASKS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
-FRESH = {"seeds": 50, "first_seed": 100}
+FRESH = {"seeds": 50, "first_seed": 200}
 UNDONE = {
     "anneal": 0,
     "gamma": 0.99,
@@ -85,7 +85,7 @@ def main() -> None:
         "stable_dqn",
         "stable-dqn",
         "One set of settings. The last network over 20 fresh episodes, after 30,000, 100,000 and"
-        " 120,000 steps, on seeds 100 to 149, which tuning never used. CartPole shows the seeds at"
+        " 120,000 steps, on seeds 200 to 249, which tuning never used. CartPole shows the seeds at"
         " 475 or more, the others the IQM. Brackets hold 95% intervals.",
         table([{task: score(whole[task]) for task in TASKS}]),
         "Change in the mean return when one setting goes back to `dqn`'s, paired over 6 seeds:",

@@ -59,3 +59,12 @@ def test_a_categorical_head_finds_its_own_range(pay):
     }
     result = qjax.sweep("dqn", world, seeds=1, steps=4000, settings=settings)
     np.testing.assert_allclose(result.scores("start_value"), 10 * pay, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("time_limit", "steps", "expected"),
+    [(500, 30_000, (0.995, 3, 30)), (20, 500, (0.95, 3, 10)), (5000, 10**7, (0.995, 8, 1000))],
+)
+def test_automatic_settings_follow_the_time_limit_and_the_budget(time_limit, steps, expected):
+    agent = qjax.make_agent("stable-dqn").bind(_POLE.spec(), time_limit, steps)
+    assert (agent.gamma, agent.n_step, agent.target_period) == expected
