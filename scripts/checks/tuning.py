@@ -7,7 +7,7 @@ from common import publish, remembered, table
 
 import qjax
 
-REPEATS, TRIALS, SEEDS = 12, 48, 5
+REPEATS, TRIALS, SEEDS = 36, 48, 5
 TASKS = {
     "CartPole-v1": {
         "agent": "dqn",
