@@ -18,6 +18,7 @@ from qjax.types import Arrays
 
 FOLDER = "checkpoints"
 _OURS = re.compile(rf"qjax-(done|state)-[0-9a-f]{{32}}\.npz|\.\d+-\d+{re.escape(PARTIAL)}")
+LARGE_BYTES = 2**27  # a replay that was read in whole would be in memory twice
 _ADVICE = "delete it to run those seeds again"
 
 
@@ -141,5 +142,5 @@ class Checkpoints:
 
 
 def _load(path: Path, own: list[int]) -> Arrays:
-    arrays = read_arrays(path, _ADVICE)
+    arrays = read_arrays(path, _ADVICE, map_from=LARGE_BYTES)
     return arrays if len(own) == len(arrays["seed"]) else rows.taken(arrays, np.array(own))

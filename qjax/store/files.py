@@ -3,13 +3,15 @@
 import contextlib
 import io
 import itertools
+import math
 import os
+import struct
 import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from qjax.errors import InputError
 from qjax.types import Arrays
 
 PARTIAL = ".qjax-partial"
+_LOCAL_HEADER = struct.Struct("<26x2H")  # of a zip's member, with the lengths of what follows
 _AS = " as "  # between a member's name and a dtype that the .npy format lacks
 
 
@@ -102,12 +105,19 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_arrays(
-    path: Path | IO[bytes], advice: str, wanted: Callable[[str], bool] | None = None
+    path: Path | IO[bytes],
+    advice: str,
+    wanted: Callable[[str], bool] | None = None,
+    map_from: float = math.inf,
 ) -> Arrays:
-    """The arrays in `path`, or those with `wanted` names. An error ends with `advice`."""
+    """The arrays in `path`, or those with `wanted` names. An error ends with `advice`.
+
+    One of `map_from` bytes or more stays in the file, mapped.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
-            return dict(_read_member(archive, name) for name in filter(wanted, archive.namelist()))
+            names = filter(wanted, archive.namelist())
+            return dict(_read_member(archive, name, map_from) for name in names)
     except (
         OSError,
         ValueError,
@@ -120,14 +130,31 @@ def read_arrays(
         raise InputError(f"{path} is damaged or missing ({error}); {advice}") from error
 
 
-def _read_member(archive: zipfile.ZipFile, name: str) -> tuple[str, np.ndarray]:
+def _mapped(path: Any, entry: zipfile.ZipInfo) -> np.ndarray:
+    """An uncompressed member. NumPy maps only whole `.npy` files."""
+    with open(path, "rb") as file:
+        file.seek(entry.header_offset)
+        name_length, extra_length = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        file.seek(name_length + extra_length, os.SEEK_CUR)
+        np.lib.format.read_magic(file)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        return np.memmap(file, dtype, "c", file.tell(), shape, "F" if is_fortran else "C")
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, map_from: float) -> tuple[str, np.ndarray]:
     with archive.open(name) as member:
         # The checksum is only tested at the end of a member, so look before trusting its header.
         while member.read(io.DEFAULT_BUFFER_SIZE * 128):
             pass
-    with archive.open(name) as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
-        name = name.removesuffix(".npy")
+    entry = archive.getinfo(name)
+    if entry.file_size >= map_from and entry.compress_type == zipfile.ZIP_STORED:
+        array = _mapped(archive.filename, entry)
+    else:
+        with archive.open(name) as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+    name = name.removesuffix(".npy")
     plain, _, dtype = name.rpartition(_AS)
     return (
         (plain, array.view(getattr(jnp, dtype)))

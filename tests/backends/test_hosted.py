@@ -145,3 +145,19 @@ def test_no_worker_outlives_a_command_that_is_killed(tmp_path, spawn):
             while child.is_running() and child.status() != psutil.STATUS_ZOMBIE:
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
+
+
+def test_starting_holds_the_replay_once(monkeypatch):
+    prepare, held = driver.HostedDriver.prepare, []
+
+    def measuring(self):
+        prepare(self)
+        memory = self.calls.start.flat.memory_analysis()
+        taken_in = resources.bytes_of(self.calls.start.flat.in_avals)
+        total = taken_in + memory.output_size_in_bytes + memory.temp_size_in_bytes
+        held.append(total / self.state_bytes)
+
+    monkeypatch.setattr(driver.HostedDriver, "prepare", measuring)
+    settings = {"replay_size": 10**6, "hidden": 2}
+    qjax.sweep("dqn", "gymnasium:CartPole-v1", seeds=1, steps=10, settings=settings, **BRIEF)
+    assert held == [pytest.approx(1, abs=0.1)]

@@ -10,7 +10,7 @@ from helpers import CLIFF, POLE, chiefly, contents
 
 import qjax
 from qjax import InputError
-from qjax.store import checkpoints
+from qjax.store import checkpoints, files
 
 SMALL = {"agent": "sarsa", "env": CLIFF, "seeds": 4, "steps": 50_000}
 TINY = {"hidden": 8, "batch_size": 8}
@@ -36,7 +36,8 @@ ACCELERATOR = {"backend": "accelerator"}
         7,
     ),
 )
-def test_a_resumed_sweep_is_bit_equal(tmp_path, interrupt, agent, env, options):
+def test_a_resumed_sweep_is_bit_equal(tmp_path, interrupt, monkeypatch, agent, env, options):
+    monkeypatch.setattr(checkpoints, "LARGE_BYTES", 256)  # some arrays are mapped, some read
     options = {"agent": agent, "env": env, "seeds": 3, **options}
     qjax.sweep(**options, out=tmp_path / "whole")
     for turns in (7, 2) if "backend" in options and ":" not in env else (337, 21):
@@ -45,6 +46,17 @@ def test_a_resumed_sweep_is_bit_equal(tmp_path, interrupt, agent, env, options):
     qjax.sweep(**options, out=tmp_path / "broken")
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
     assert not (tmp_path / "broken/checkpoints").exists()
+
+
+def test_a_large_array_stays_in_its_file_and_is_still_checked(tmp_path):
+    saved = {"large": np.asfortranarray(np.arange(600.0).reshape(20, 30)), "small": np.arange(3)}
+    files.write_arrays(path := tmp_path / "a.npz", saved)
+    found = files.read_arrays(path, "", map_from=1000)
+    np.testing.assert_equal(found, saved)
+    assert [type(x) for x in found.values()] == [np.memmap, np.ndarray]
+    (damaged := tmp_path / "b.npz").write_bytes(path.read_bytes().replace(b"\xf0?", b"\xf1?"))
+    with pytest.raises(InputError, match="damaged"):
+        files.read_arrays(damaged, "", map_from=1000)
 
 
 def wait_for_checkpoint(directory, process):

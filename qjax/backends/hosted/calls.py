@@ -168,11 +168,17 @@ class Calls:
             works.stack_of(fixed, self.size),
             jax.eval_shape(pack, works.stack_of(carry, self.size)),
         )
+        over_rows, is_start = one_by_one if self.on_cpu else together, function == self._start
+
+        def from_nothing(fixed: Tree, _: None, chosen: Array) -> Tree:
+            """Zeros that were passed in would be a second replay in memory."""
+            return over_rows(fixed, jax.tree.map(jnp.zeros_like, stacks[1]), chosen)
+
         key = self.program.code_key, function.__name__, self.on_cpu
         return works.Compiled(
             key,
-            one_by_one if self.on_cpu else together,
-            (*stacks, self.chosen(np.zeros(0))),
+            from_nothing if is_start else over_rows,
+            (stacks[0], None if is_start else stacks[1], self.chosen(np.zeros(0))),
             stacks[1],
             **self.how,
         )

@@ -93,9 +93,8 @@ class HostedTile:
             given,
             self._by_run(self.herd.call("start").facing),
         )
-        blank = self._zeros((self.driver.program.run, self.calls.orders))
         (_, live, self.log), orders = self.calls.start(
-            fixed, blank, self.calls.chosen(np.ones_like(self.is_own))
+            fixed, None, self.calls.chosen(np.ones_like(self.is_own))
         )
         self.packed = self.calls.packing.pack(live)
         self._obey(np.asarray(orders), self.is_own)
