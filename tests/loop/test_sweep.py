@@ -250,7 +250,6 @@ def test_each_parallel_environment_has_keys_of_its_own():
     assert len(set(items.action.tolist())) == 8
 
 
-@pytest.mark.exhaustive
 def test_schedules_count_the_steps_of_all_parallel_environments():
     class Telling(qjax.DQN):
         def metrics(self, state):
