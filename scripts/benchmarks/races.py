@@ -1,10 +1,11 @@
 """qjax against its peers."""
 
 import statistics
-import time
+import timeit
 from typing import Any
 
 import jax
+import numpy as np
 from benchmarks.timing import (
     DQN,
     ONE_EVALUATION,
@@ -34,14 +35,11 @@ def against(race: Race, rival: str, unit: str = "µs", whole: bool = False) -> R
 
 
 def matmul_peak() -> float:
-    """FLOP/s of a large float32 product on all cores."""
-    matrix, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda x: x @ x)
-    seconds = []
-    for _ in range(12):
-        began = time.perf_counter()
-        product(matrix).block_until_ready()
-        seconds.append(time.perf_counter() - began)
-    return 2 * 2048**3 / min(seconds)
+    """FLOP/s of a large float32 product on all cores, by XLA or by NumPy's BLAS if that wins."""
+    matrix, product = np.ones((2048, 2048), np.float32), jax.jit(lambda x: x @ x)
+    on_device = jax.device_put(matrix)
+    ways = lambda: product(on_device).block_until_ready(), lambda: matrix @ matrix
+    return 2 * 2048**3 / min(min(timeit.repeat(way, number=1, repeat=12)) for way in ways)
 
 
 def flops(width: int, batch: int) -> int:
