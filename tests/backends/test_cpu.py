@@ -233,3 +233,17 @@ def test_a_large_network_gives_a_seed_the_same_bits_alone_and_in_company():
     options = {"steps": 300, "settings": {"hidden": (512, 512), "batch_size": 256}, **BRIEF}
     alone, together = (qjax.sweep("dqn", POLE, seeds=seeds, **options) for seeds in (1, 2))
     chex.assert_trees_all_equal(alone.policy(0, "last").params, together.policy(0, "last").params)
+
+
+def test_cheap_steps_before_learning_do_not_earn_a_large_network_a_long_call(monkeypatch):
+    fuel, spend = [], driver.CpuTile._spend_fuel
+
+    def recording(tile):
+        fuel.append(tile.driver.fuel[0])
+        return spend(tile)
+
+    monkeypatch.setattr(driver.CpuTile, "_spend_fuel", recording)
+    monkeypatch.setattr(work, "SEGMENT_SECONDS", 60)
+    settings = {"hidden": (256, 256), "batch_size": 256}
+    qjax.sweep("dqn", POLE, seeds=1, steps=260, eval_every=260, settings=settings)
+    assert fuel[:4] == [16, 32, 64, 128]

@@ -111,6 +111,9 @@ class CpuDriver:
         self.blank = _Carry(
             whole, np.True_, program.run, jax.eval_shape(self.advancer.no_sitting), kept
         )
+        # While all cores are busy, a library's scratch space piles up until the call ends. So
+        # cheap steps before learning starts must not earn much fuel for the dear ones after.
+        self.growth = 2 if self.advancer.needs_library else 8
         options = kernel.options(self.advancer.needs_library, self.has_all_cores)
         how = {"options": options, "sharding": jax.device_put(0, self.device).sharding}
         seeds, fuel, key = works.stack_of(SEED, self.capacity), Fuel(whole, whole), program.code_key
@@ -146,9 +149,9 @@ class CpuDriver:
         return CpuTile(self, work)
 
 
-def adapted(fuel: int, seconds: float) -> int:
+def adapted(fuel: int, seconds: float, growth: int) -> int:
     """The fuel for a segment of the right length, after one of `fuel` took `seconds`."""
-    return max(1, int(fuel * min(works.SEGMENT_SECONDS / max(seconds, 1e-6), 8)))
+    return max(1, int(fuel * min(works.SEGMENT_SECONDS / max(seconds, 1e-6), growth)))
 
 
 class CpuTile:
@@ -180,7 +183,7 @@ class CpuTile:
         for kind in range(2):  # a kind that was not used up can only be shown to be too much
             used = int(given[kind]) - int(left[kind])
             if used >= given[kind] or seconds > 2 * works.SEGMENT_SECONDS and used > 0:
-                driver.fuel[kind] = adapted(min(used, int(given[kind])), seconds)
+                driver.fuel[kind] = adapted(min(used, int(given[kind])), seconds, driver.growth)
         works.raise_faults(faults, self.job.name)
         return share
 
